@@ -369,21 +369,26 @@ TILINGS = {
     ),
 }
 
-ALIGNED = [
-    "orders_11",
-    "orders_10",
-    "orders_01",
-    "orders_00",
-    "conv",
-    "attention",
-    "s8",
-]
+# Each way in which a tile is written or read, with rows of whole chunks.
+ALIGNED = {
+    **{
+        name: PROGRAMS[name][0] for name in ("orders_11", "orders_10", "orders_01", "orders_00", "conv", "s8")
+    },
+    **{f"{t}_{o}": dot(64, 64, 64, t, orders=o) for t in ("f32", "f64") for o in ("11", "00")},
+    **{f"thin_{t}": dot(8, 128, 64, t, orders="11") for t in ("bf16", "f32", "f64", "s8")},
+    **{f"split_{o}": mixed(128, 128, 128, o) for o in ("111", "110", "011")},
+    "s8_by_columns": dot(64, 64, 128, "s8", "s32", "01"),
+    "four_colours": conv((2, 8, 8, 4), (3, 3, 4, 64), (2, 8, 8, 64), "size=3x3 pad=1_1x1_1"),
+    "attention": attention(1, 128, 256, 128, mask="causal"),
+    "attention_by_columns": attention(1, 128, 128, 64).replace(" dot(weights", "{1,2,0} dot(weights"),
+    "attention_f32": attention(1, 64, 64, 32, operand="f32"),
+}
 
 
-def compare(hloc, original, planned, device, target, relative):
+def compare(hloc, original, planned, device, target, relative, options=()):
     want = hloc.run(original, device="ref", options=["--random", "1"])[0]
     dtype = numpy_type(hloc.report["results"][0]["type"])
-    got = hloc.run(planned, device=device, options=["--random", "1", "--target", target])[0]
+    got = hloc.run(planned, device=device, options=["--random", "1", "--target", target, *options])[0]
     assert_close(got.view(dtype), want.view(dtype), relative)
 
 
@@ -400,11 +405,18 @@ def test_program(hloc, name, target, device):
     text, expected = PROGRAMS[name]
     path = hloc.module(text)
     compare(hloc, path, path, device, target, 2e-6 if "_by_" in name and "f32" in name else tolerance(text))
-    if device == "sim" and name in ALIGNED:
-        assert hloc.report["counted"]["bank_conflicts"] == 0
-        assert hloc.report["counted"]["mma_flops"] > 0
     if target == "sm_90":
         assert expected in hloc("opt", path, "--target", target).stdout
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("name", [*ALIGNED, "tf32_by_columns"])
+def test_no_bank_conflicts(hloc, name, target):
+    path = hloc.module(ALIGNED.get(name, ALIGNED["f32_00"]))
+    rough = ["--tf32"] if "tf32" in name else []
+    compare(hloc, path, path, "sim", target, 3e-3 if rough else tolerance(ALIGNED[name]), rough)
+    assert hloc.report["counted"]["bank_conflicts"] == 0
+    assert hloc.report["counted"]["mma_flops"] > 0 or ("f32" in name and not rough)
 
 
 def with_tiling(hloc, path, target, tiling):

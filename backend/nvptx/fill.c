@@ -162,15 +162,14 @@ static int64_t piece_count(const Feed *feed) {
 
 static Piece piece_at(IndexPool *pool, const Feed *feed, const Index *number, const Index *lane) {
     Tile tile = feed_tile(feed);
-    int in_row = tile.columns / feed->vector;
-    /* Neighbouring threads go down this many rows. The chunks of a part of a panel would share banks. */
-    bool narrow =
-        tile.columns % tile_panel_columns(tile) && feed->vector * type_bytes(tile.type) == CHUNK_BYTES;
-    int down = feed->across ? tile.rows : narrow ? SWIZZLE_ROWS : 1;
-    const Index *run = index_div(pool, number, down), *place = index_mod(pool, run, in_row);
-    const Index *row =
-        index_scale_add(pool, index_div(pool, run, in_row), down, index_mod(pool, number, down));
-    const Index *column = index_scale_add(pool, place, feed->vector, lane);
+    int chunk = CHUNK_BYTES / type_bytes(tile.type), in_row = tile.columns / chunk;
+    /* Neighbouring chunks go down this many rows. Those along a part of a panel would share banks. */
+    int down = feed->across ? tile.rows : tile.columns % tile_panel_columns(tile) ? SWIZZLE_ROWS : 1;
+    Coord digits =
+        index_unflatten(pool, 4, (int64_t[]){tile.rows / down, in_row, down, chunk / feed->vector}, number);
+    const Index *row = index_scale_add(pool, digits[0], down, digits[2]);
+    const Index *column =
+        index_scale_add(pool, digits[1], chunk, index_scale_add(pool, digits[3], feed->vector, lane));
     return (Piece){feed->k_major ? row : column, feed->k_major ? column : row,
                    index_below(pool, number, piece_count(feed))};
 }

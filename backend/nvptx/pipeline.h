@@ -83,6 +83,9 @@ void product_clear(Emitter *e, const Product *p);
 Value *product_sums(const Product *p, int row_block, int column_block);
 const Index *product_block_row(Emitter *e, const Product *p, int row_block); /* where the block starts */
 const Index *product_block_column(Emitter *e, const Product *p, int column_block);
+/* Quad g is holder g and holder g + 8 of a block's rows, and usually holds the rows of those numbers. */
+const Index *product_holder(Emitter *e, const Product *p, int half);
+const Index *product_held_row(Emitter *e, const Product *p, const Index *holder);
 const Index *product_row(Emitter *e, const Product *p, int row_block, int half); /* the thread's own */
 const Index *product_column(Emitter *e, const Product *p, int column_block);     /* the first of its two */
 

@@ -41,9 +41,22 @@ const Index *product_block_column(Emitter *e, const Product *p, int column_block
     return index_scale(e->pool, index_offset(e->pool, first, column_block), BLOCK_COLUMNS);
 }
 
+const Index *product_holder(Emitter *e, const Product *p, int half) {
+    return index_offset(e->pool, index_div(e->pool, p->worker.lane, QUAD), half * BLOCK_ROWS / 2);
+}
+
+/* Half a warp loads two chunks of each of four rows of an f32 that it splits. Under the swizzle those cover
+ * the banks only if the rows are two apart. */
+const Index *product_held_row(Emitter *e, const Product *p, const Index *holder) {
+    if (!p->crew->splits_lhs) return holder;
+    Coord digits = index_unflatten(e->pool, 3, (int64_t[]){2, 2, 4}, holder);
+    return index_flatten(e->pool, 3, (int64_t[]){2, 4, 2},
+                         (const Index *[]){digits[0], digits[2], digits[1]});
+}
+
 const Index *product_row(Emitter *e, const Product *p, int row_block, int half) {
-    const Index *row = index_offset(e->pool, index_div(e->pool, p->worker.lane, QUAD), half * BLOCK_ROWS / 2);
-    return index_add(e->pool, product_block_row(e, p, row_block), row);
+    return index_add(e->pool, product_block_row(e, p, row_block),
+                     product_held_row(e, p, product_holder(e, p, half)));
 }
 
 const Index *product_column(Emitter *e, const Product *p, int column_block) {
@@ -155,15 +168,27 @@ static void multiply_by_mma(Emitter *e, const Product *p, Left lhs, Operand rhs)
     }
 }
 
-/* In f64 an instruction makes half a block, and lane 4g + t holds element t along k of row g and of column g.
+/* Any four of k will do for a step, if both operands take the same. Within a whole panel, these are spread so
+ * that the four rows or columns that half a warp loads lie in different banks, whichever way the tile runs.
  */
+static const Index *double_depth(IndexPool *pool, const Index *lane, int first, int depth) {
+    const int panel = PANEL_BYTES / sizeof(double), start = first / panel * panel,
+              step = first % panel / QUAD;
+    if (start + panel > depth) return index_offset(pool, index_mod(pool, lane, QUAD), first);
+    const Index *low = index_mod(pool, lane, 2), *high = index_mod(pool, index_div(pool, lane, 2), 2);
+    const Index *bits[] = {high, step / 2 ? index_not(pool, high) : high,
+                           step % 2 ? index_not(pool, low) : low, low};
+    return index_offset(pool, index_flatten(pool, 4, (int64_t[]){2, 2, 2, 2}, bits), start);
+}
+
+/* In f64 an instruction makes half a block, and lane 4g + t holds one k of row g and of column g. */
 static void multiply_doubles(Emitter *e, const Product *p, Operand lhs, Operand rhs) {
     IndexPool *pool = e->pool;
     const char *text = "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {$0, $1}, {$2}, {$3}, {$0, $1};";
     const Index *column = index_div(pool, p->worker.lane, QUAD);
     Value *right = NEW_ARRAY(e->arena, Value, p->column_blocks);
     for (int first = 0; first < rhs.feed->depth; first += QUAD) {
-        const Index *k = index_offset(pool, index_mod(pool, p->worker.lane, QUAD), first);
+        const Index *k = double_depth(pool, p->worker.lane, first, rhs.feed->depth);
         for (int j = 0; j < p->column_blocks; j++)
             right[j] = operand_load(e, rhs, index_add(pool, product_block_column(e, p, j), column), k);
         for (int row = 0; row < 2 * p->row_blocks; row++) {

@@ -180,8 +180,9 @@ Drain drain_plan(Arena *arena, const Matrix *result, Type sum, int warp_columns)
     drain.vector = (int)min64(CHUNK_BYTES / type_bytes(drain.type), DRAIN_ROWS * drain.columns / WARP_SIZE);
     /* Without alignment, single elements of neighbouring threads make the longest runs. */
     for (; drain.vector > 1; drain.vector /= 2) {
-        const Index *n = any_vector_of(pool, result->depth, drain.vector), *guard;
-        const Index *offset = result_offset(mapper, result, any_of(pool, result->free), n, &guard);
+        const Index *m = any_vector_of(pool, result->free, drain.across ? drain.vector : 1), *guard;
+        const Index *n = any_vector_of(pool, result->depth, drain.across ? 1 : drain.vector);
+        const Index *offset = result_offset(mapper, result, m, n, &guard);
         if (is_aligned_vector(pool, offset, guard, drain.vector)) break;
     }
     return drain;

@@ -100,7 +100,7 @@ typedef struct Drain {
     Type type;   /* in that tile */
     int columns; /* that pass at once */
     int vector;
-    bool across; /* the results run along m in memory */
+    bool across; /* the results run along m in memory, and so do the vectors */
     int64_t offset_bytes;
     bool overlays; /* it takes the place of the operands' tiles, once all warps are done with those */
 } Drain;
