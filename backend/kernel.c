@@ -180,8 +180,7 @@ static void emit_gpu_kernel(Emitter *e, const LoopPlan *whole_loop) {
     begin_function(e, "draft", most, parameters);
     set_text_attribute(e->function, LLVMAttributeFunctionIndex, "nvvm.reqntid",
                        arena_printf(e->arena, "%d", e->launch.threads));
-    /* Left to itself, ptxas spills a few registers on sm_80 to fit one more block. */
-    if (e->target->min_chip < 90)
+    if (e->target->spills_for_occupancy)
         set_text_attribute(e->function, LLVMAttributeFunctionIndex, "nvvm.minctasm", "1");
     if (e->options->flush_subnormals)
         set_text_attribute(e->function, LLVMAttributeFunctionIndex, "denormal-fp-math-f32",

@@ -1,6 +1,7 @@
 /* The targets. The GPUs' figures are those of an A100 and an H100 SXM. */
 #include "ir/target.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static const Target targets[] = {
@@ -38,6 +39,7 @@ static const Target targets[] = {
      .has_f16_convert = true,
      .has_nan_extremes = true,
      .has_mma = true,
+     .spills_for_occupancy = true,
      .bytes_per_second = 1.6e12,
      .flops_per_second = 19e12,
      .matrix_flops_per_second = 280e12,
@@ -71,11 +73,24 @@ static const Target targets[] = {
      .launch_seconds = 2e-6},
 };
 
+const Target *target_for_chip(int chip) {
+    for (const Target *t = targets + COUNT_OF(targets) - 1; t->gpu; t--)
+        if (chip >= t->min_chip && (!t->max_chip || chip <= t->max_chip)) return t;
+    return NULL;
+}
+
+int target_named_chip(const char *name) {
+    if (strncmp(name, "sm_", 3) != 0) return 0;
+    size_t digits = strspn(name + 3, "0123456789");
+    const char *rest = name + 3 + digits;
+    return digits <= 3 && (!*rest || !strcmp(rest, "a")) ? (int)strtol(name + 3, NULL, 10) : 0;
+}
+
 Status target_find(const char *name, Target *target) {
-    for (int i = 0; i < COUNT_OF(targets); i++) {
-        if (strcmp(name, targets[i].name) != 0) continue;
-        *target = targets[i];
-        return OK;
-    }
-    return input_error(NOWHERE, "there is no target '%s'; choose cpu, sm_80 or sm_90", name);
+    const Target *found = strcmp(name, "cpu") ? target_for_chip(target_named_chip(name)) : targets;
+    if (!found)
+        return input_error(NOWHERE,
+                           "there is no target '%s'; choose cpu, sm_80 or sm_90, or name a later chip", name);
+    *target = *found;
+    return OK;
 }

@@ -19,11 +19,17 @@ typedef struct Target {
     bool has_fma, has_f16_convert;
     bool has_nan_extremes; /* minimum and maximum instructions that pass NaN on */
     bool has_mma, has_wgmma, has_tma, has_dependent_launch;
+    bool spills_for_occupancy; /* left to itself, ptxas spills a few registers to fit one more block */
     double bytes_per_second, flops_per_second, matrix_flops_per_second, launch_seconds; /* the cost model */
 } Target;
 
-/* The named target; "cpu" has 32-byte vectors until the backend describes the real processor. */
+/* The named target; "cpu" has 32-byte vectors until the backend describes the real processor. Any chip's
+ * name, as sm_89, gives the target for that chip. */
 MUST_USE Status target_find(const char *name, Target *target);
+/* The newest target whose code the chip can run, or null. */
+const Target *target_for_chip(int chip);
+/* 89 for "sm_89", and 90 for "sm_90a"; 0 if the name is no chip's. */
+int target_named_chip(const char *name);
 
 /* What the user allows or forbids. All zeros is the default. */
 typedef struct Options {

@@ -156,6 +156,8 @@ enum {
     HLOX_PARALLEL = 1, /* CPU: worth waking other threads for */
     HLOX_DEPENDENT_LAUNCH =
         2, /* GPU: runs griddepcontrol.wait before it touches memory, so may start early */
+    HLOX_RESIDENT =
+        4, /* GPU: strides by the grid's size, so fewer clusters than `tile_count` asks for will do */
 };
 
 /* A GPU kernel takes a pointer for each operand, then for each result, then its tensor maps by value. */

@@ -48,3 +48,14 @@ def test_one_operand_twice_and_a_layout_that_is_no_matrix(hloc, layout, kind):
         ROOT d = f32[{M},{M}] dot(x, x), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}"""
     np.testing.assert_array_equal(hloc.run(text, x, device="sim", options=LIBRARY)[0], x @ x.T)
     assert kinds(hloc) == [kind]
+
+
+@pytest.mark.parametrize(("precision", "want"), [("default", K), ("highest", K * (1 + 2**-12))])
+def test_tf32_spares_a_dot_that_asks_for_precision(hloc, precision, want):
+    text = f"""x = f32[{M},{K}] parameter(0)
+        y = f32[{K},{N}] parameter(1)
+        ROOT d = f32[{M},{N}] dot(x, y), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}},
+            operand_precision={{{precision},{precision}}}"""
+    x, y = np.full((M, K), 1 + 2**-12, np.float32), np.ones((K, N), np.float32)
+    np.testing.assert_array_equal(hloc.run(text, x, y, device="sim", options=[*LIBRARY, "--tf32"])[0], want)
+    assert kinds(hloc) == ["cublas"]

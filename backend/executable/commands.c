@@ -146,7 +146,7 @@ static void write_gemm(Commands *c, const Instr *fusion) {
     if (status) fail(status);
     HloxGemm gemm = {.transpose_a = g.a.transposed,
                      .transpose_b = g.b.transposed,
-                     .allow_tf32 = w->options->tf32,
+                     .allow_tf32 = may_use_tf32(w->options, fusion_body(fusion)->root),
                      .m = g.m,
                      .n = g.n,
                      .k = g.k,

@@ -17,7 +17,11 @@ void emit_barrier(Emitter *e) {
 void emit_await_launch(Emitter *e, int count, Value *pointers) {
     if (!e->target->has_dependent_launch) return;
     e->kernel->flags |= HLOX_DEPENDENT_LAUNCH;
-    emit_ptx(e, "griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;");
+    /* ptxas may move an ld.global.nc above the wait, but not above an exit; no grid has a second row. */
+    emit_ptx(e, "{\n\t.reg .pred never;\n\t.reg .u32 rows;\n\tgriddepcontrol.wait;\n\t"
+                "mov.u32 rows, %nctaid.y;\n\tsetp.ne.u32 never, rows, 1;\n\t@never exit;\n\t}");
+    /* Blocks that wait would take room from a grid that fills the chip; its exit lets them in instead. */
+    if (e->launch.tiles <= e->target->processors) emit_ptx(e, "griddepcontrol.launch_dependents;");
     /* LLVM may move an invariant load past anything but the making of its address. */
     for (int i = 0; i < count; i++)
         emit_assembly(e, (Assembly){"", 1, LLVMTypeOf(pointers[i]), &pointers[i], true});

@@ -4,18 +4,6 @@
 #include "frontend/cli/source.h"
 #include "runtime/cuda/gpu.h"
 
-/* The newest target whose code the chip can run. */
-static const char *target_for_chip(int chip) {
-    static const char *const names[] = {"sm_90", "sm_80"};
-    for (int i = 0; i < COUNT_OF(names); i++) {
-        Target target;
-        Status status = target_find(names[i], &target);
-        if (status) fail(status);
-        if (chip >= target.min_chip && (!target.max_chip || chip <= target.max_chip)) return names[i];
-    }
-    return NULL;
-}
-
 static Status describe_gpu(int ordinal, GpuInfo *gpu) {
     Driver driver;
     CUdevice device;
@@ -29,14 +17,14 @@ const char *local_gpu_target(Cli *cli, Status *why) {
     Status status = cli_integer(cli, OPTION_GPU, 0, INT_MAX, &ordinal);
     if (status) fail(status);
     status = describe_gpu((int)ordinal, &gpu);
-    const char *target = status ? NULL : target_for_chip(gpu.chip);
+    const Target *target = status ? NULL : target_for_chip(gpu.chip);
     if (!status && !target)
         status = input_error(NOWHERE, "%s is sm_%d, and hloc needs sm_80 or later", gpu.name, gpu.chip);
     if (why)
         *why = status;
     else
         status_destroy(status);
-    return target;
+    return target ? target->name : NULL;
 }
 
 static Status devices(Cli *cli) {
@@ -46,12 +34,12 @@ static Status devices(Cli *cli) {
         if (status && ordinal == 0) printf("cuda  unavailable: %s\n", status->message);
         status_destroy(status);
         if (status) break;
-        const char *target = target_for_chip(gpu.chip);
+        const Target *target = target_for_chip(gpu.chip);
         printf("cuda  GPU %d: %s, sm_%d, %d multiprocessors, %zu MiB; target %s\n", ordinal, gpu.name,
-               gpu.chip, gpu.multiprocessors, gpu.memory_bytes >> 20, target ? target : "none");
+               gpu.chip, gpu.multiprocessors, gpu.memory_bytes >> 20, target ? target->name : "none");
     }
     printf("cpu   native code, on %d threads\n", host_core_count());
-    puts("sim   the PTX simulator; targets sm_90 (the default) and sm_80");
+    puts("sim   the PTX simulator; as sm_90 (the default), sm_80, sm_86, sm_89, sm_100 or sm_120");
     puts("ref   the reference interpreter");
     printf("auto  takes %s\n", local_gpu_target(cli, NULL) ? "cuda" : "cpu");
     return OK;

@@ -64,9 +64,9 @@ Status run_open(Run *run, const void *data, size_t bytes) {
                            hloc_executable_target(run->executable), run_device_name(run->device));
     TRY(ranks_check(run));
     hloc_load_options options = {.gpu = (int)run->gpu, .skip_weights_check = run->compile_seconds > 0};
-    if (run->device == DEVICE_SIM && !(options.driver = sim_driver((int)image->program->min_chip)))
-        return input_error(NOWHERE, "the simulator has no chip for %s",
-                           hloc_executable_target(run->executable));
+    int chip = run->chip ? run->chip : (int)image->program->min_chip;
+    if (run->device == DEVICE_SIM && !(options.driver = sim_driver(chip)))
+        return input_error(NOWHERE, "the simulator has no sm_%d; `hloc devices` lists its chips", chip);
     double start = host_seconds();
     TRY(run_load(run, data, bytes, &options));
     run->load_seconds = host_seconds() - start;

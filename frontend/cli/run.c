@@ -48,7 +48,9 @@ static Status run_executable(Run *run, const Source *source) {
         return cli_usage_error(cli, "--check needs the module's text, not an executable");
     TRY(source_blame(cli, source, run_open(run, source->file->data, source->file->bytes)));
     const char *asked = cli->options[OPTION_TARGET], *target = hloc_executable_target(run->executable);
-    if (asked && strcmp(asked, target) != 0)
+    const Target *of_chip = target_for_chip(run->chip);
+    bool judged = of_chip && run->device == DEVICE_SIM; /* by the loader, on that very chip */
+    if (asked && !judged && strcmp(of_chip ? of_chip->name : asked, target) != 0)
         return source_blame(cli, source,
                             input_error(NOWHERE, "the executable is for %s, not %s", target, asked));
     return run_execute(run, 1);
@@ -59,6 +61,7 @@ static Status run_command(Cli *cli) {
     Run run;
     Source source;
     TRY(run_begin(cli, &run));
+    if (cli->options[OPTION_TARGET]) run.chip = target_named_chip(cli->options[OPTION_TARGET]);
     for (int i = 0; run.device == DEVICE_REF && i < COUNT_OF(of_kernels); i++)
         if (cli->options[of_kernels[i]])
             return cli_usage_error(cli, "%s is about kernels, and ref has none",

@@ -28,6 +28,7 @@ typedef struct Run Run;
 struct Run {
     Cli *cli;
     RunDevice device;
+    int chip; /* that --target names, which the simulator then is; or 0 */
     bool raw;
     int64_t repeat; /* 0 without --repeat */
     int64_t threads, gpu;

@@ -105,7 +105,10 @@ Status source_parse(Cli *cli, Source *source, const char *target) {
     CompileRequest request;
     TRY(read_request(cli, &request));
     if (target) request.target = target;
-    if (!request.target && !request.cpu) request.default_target = local_gpu_target(cli, NULL);
+    Status no_gpu = OK;
+    if (!request.target && !request.cpu)
+        request.default_target = local_gpu_target(cli, cli->options[OPTION_GPU] ? &no_gpu : NULL);
+    TRY(no_gpu);
     source->seconds = 0;
     double start = host_seconds();
     Status status = compilation_create((const char *)source->file->data, source->file->bytes, &request,

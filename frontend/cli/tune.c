@@ -166,6 +166,7 @@ static Status begin(Tuner *t) {
     if (t->first.device == DEVICE_SIM || t->first.device == DEVICE_REF)
         return cli_usage_error(cli, "%s says nothing about time; tune on cpu or cuda",
                                run_device_name(t->first.device));
+    if (t->first.device == DEVICE_CUDA && !cli->options[OPTION_GPU]) cli->options[OPTION_GPU] = "0";
     TRY(source_read(cli, cli->operands.at[0], &t->source));
     TRY(source_parse(cli, &t->source, t->first.device == DEVICE_CPU ? "cpu" : NULL));
     Compilation *c = t->source.compilation;

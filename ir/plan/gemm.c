@@ -5,6 +5,13 @@
 #include "ir/layout/storage.h"
 #include "ir/plan/contraction.h"
 
+#include <string.h>
+
+bool may_use_tf32(const Options *options, const Instr *product) {
+    const char *precision = attr_text(product, ATTR_OPERAND_PRECISION);
+    return options->tf32 && !(precision && strcasestr(precision, "high"));
+}
+
 bool fusion_calls_library(const Instr *instr) {
     return instr->op == OP_FUSION && attr_is(instr, ATTR_PLACE, "cublas");
 }

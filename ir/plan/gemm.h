@@ -16,6 +16,8 @@ typedef struct Gemm {
     GemmMatrix a, b, c;
 } Gemm;
 
+/* Of a dot or a convolution: --tf32 leaves alone one that asks for precision. */
+bool may_use_tf32(const Options *options, const Instr *product);
 bool fusion_calls_library(const Instr *instr);
 bool gemm_takes_types(const Instr *dot);
 /* Refuses, with the reason, a fusion or layouts that the library cannot be told about. */

@@ -1,6 +1,6 @@
 #include "passes/tiling/gpu.h"
 
-#include <string.h>
+#include "ir/plan/gemm.h"
 
 Engine gpu_engine(const PassContext *context, const Instr *hero, Type operand, Type result) {
     const Target *target = context->target;
@@ -8,9 +8,7 @@ Engine gpu_engine(const PassContext *context, const Instr *hero, Type operand, T
     Type input, sum;
     if (operand == TYPE_F64 && target->has_mma) engine = ENGINE_MMA;
     if (!engine_types(engine, operand, result, &input, &sum)) return ENGINE_FMA;
-    const char *precision = attr_text(hero, ATTR_OPERAND_PRECISION);
-    bool rough = context->options->tf32 && !(precision && strcasestr(precision, "high"));
-    return input == TYPE_F32 && !rough ? ENGINE_FMA : engine;
+    return input == TYPE_F32 && !may_use_tf32(context->options, hero) ? ENGINE_FMA : engine;
 }
 
 Engine gpu_settle_engine(const PassContext *context, Instr *fusion, Type operand, Type result) {

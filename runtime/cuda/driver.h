@@ -37,6 +37,7 @@ typedef enum {
     CUDA_ERROR_LAUNCH_FAILED = 719,
     CUDA_ERROR_NOT_SUPPORTED = 801,
     CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED = 900,
+    CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE = 910,
     CUDA_ERROR_UNKNOWN = 999,
 } CUresult;
 
@@ -63,6 +64,11 @@ typedef enum {
     CU_STREAM_CAPTURE_MODE_THREAD_LOCAL = 1,
     CU_STREAM_CAPTURE_MODE_RELAXED = 2,
 } CUstreamCaptureMode;
+
+typedef struct {
+    int result;
+    void *errorNode, *errorFromNode;
+} CUgraphExecUpdateResultInfo;
 
 typedef enum {
     CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION = 4,

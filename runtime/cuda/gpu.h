@@ -28,13 +28,18 @@ typedef struct {
 } Segment;
 
 typedef struct {
+    CUfunction function;
+    unsigned blocks; /* of its grid on this chip */
+} LoadedKernel;
+
+typedef struct {
     Driver driver;
     Cublas cublas; /* filled in only if there is a gemm */
     CUdevice device;
     GpuInfo gpu;
     CUcontext context;
     CUmodule *modules;
-    CUfunction *functions;
+    LoadedKernel *kernels;
     Segment *segments; /* one for each command */
     uint32_t segment_count;
 } CudaProgram;
@@ -87,6 +92,8 @@ MUST_CHECK hloc_error *cuda_allocate(const hloc_executable *executable, size_t b
 void cuda_free(const hloc_executable *executable, void *buffer);
 
 /* launch.c */
+MUST_CHECK hloc_error *cuda_size_grid(const CudaProgram *program, const HloxKernel *kernel,
+                                      LoadedKernel *loaded);
 MUST_CHECK hloc_error *cuda_launch(hloc_context *context, const HloxCommand *command);
 
 /* graph.c */

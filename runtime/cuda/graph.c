@@ -2,8 +2,9 @@
  *
  * A segment is a run of sibling commands in which the host decides nothing; loops of known trip count are
  * unrolled into it. A loop too long for that is driven by the host, which replays its body and never waits.
- * A graph holds addresses, so each segment keeps a few, by the hash of the context's pointers. A caller who
- * binds new buffers for every run gets plain launches, which cost less than capturing each time. */
+ * A graph holds addresses, so each segment keeps a few, by the hash of the context's pointers. Beyond
+ * those, bindings that come back take over the oldest graph, by an update. A caller who binds new buffers for
+ * every run gets plain launches, with which the GPU starts before the last one is issued. */
 #include <stdlib.h>
 
 #include "runtime/cuda/gpu.h"
@@ -52,6 +53,23 @@ hloc_error *cuda_plan_segments(const HloxImage *image, CudaProgram *program) {
     return NULL;
 }
 
+static hloc_error *discard(const Driver *driver, CUgraphExec *executable) {
+    CUgraphExec old = *executable;
+    *executable = NULL;
+    return old ? DRIVER(driver, cuGraphExecDestroy, old) : NULL;
+}
+
+/* An update costs far less than an instantiation, but the driver may decline it. */
+static hloc_error *install(const Driver *driver, CUgraph graph, CUgraphExec *executable) {
+    if (*executable) {
+        CUresult result = driver->cuGraphExecUpdate(*executable, graph, &(CUgraphExecUpdateResultInfo){0});
+        if (result != CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE)
+            return driver_error(driver, result, "cuGraphExecUpdate");
+        PASS_UP(discard(driver, executable));
+    }
+    return DRIVER(driver, cuGraphInstantiateWithFlags, executable, graph, 0);
+}
+
 /* On the context's own stream, since the caller's may be one that cannot capture. */
 static hloc_error *capture(hloc_context *context, uint32_t first, uint32_t end, CUgraphExec *executable) {
     const Driver *driver = cuda_driver(context);
@@ -66,7 +84,8 @@ static hloc_error *capture(hloc_context *context, uint32_t first, uint32_t end, 
     CUgraph graph = NULL;
     CUresult result = driver->cuStreamEndCapture(state->own_stream, &graph);
     if (!error) error = driver_error(driver, result, "cuStreamEndCapture");
-    if (!error) error = DRIVER(driver, cuGraphInstantiateWithFlags, executable, graph, 0);
+    if (!error) error = install(driver, graph, executable);
+
     result = graph ? driver->cuGraphDestroy(graph) : CUDA_SUCCESS;
     return error ? error : driver_error(driver, result, "cuGraphDestroy");
 }
@@ -97,11 +116,10 @@ hloc_error *cuda_replay(hloc_context *context, uint32_t *next) {
         if (!worth_capturing(cache, context->bindings)) return NULL;
         entry = cache->next_graph;
         cache->next_graph = (entry + 1) % GRAPHS_PER_SEGMENT;
-        CUgraphExec old = cache->graphs[entry];
-        cache->graphs[entry] = NULL;
-        if (old) PASS_UP(DRIVER(driver, cuGraphExecDestroy, old));
         cache->bindings[entry] = context->bindings;
-        PASS_UP(capture(context, *next, segment.end, &cache->graphs[entry]));
+        hloc_error *error = capture(context, *next, segment.end, &cache->graphs[entry]);
+        if (error) hloc_error_destroy(discard(driver, &cache->graphs[entry]));
+        PASS_UP(error);
     }
     *next = segment.end;
     state->after_kernel = false;

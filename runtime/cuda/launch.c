@@ -16,6 +16,32 @@ static hloc_error *encode(const Driver *driver, const HloxTensorMap *map, void *
                   map->l2_promotion, map->oob_fill);
 }
 
+static CUlaunchConfig configure(const HloxKernel *kernel, unsigned blocks, CUstream stream,
+                                CUlaunchAttribute *attributes) {
+    CUlaunchConfig config = {
+        blocks, 1, 1, kernel->block_threads, 1, 1, (unsigned)kernel->scratch_bytes, stream, attributes};
+    if (kernel->cluster_blocks > 1)
+        attributes[config.numAttrs++] = (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                                                            {.clusterDim = {kernel->cluster_blocks, 1, 1}}};
+    return config;
+}
+
+/* A resident block has a multiprocessor to itself, and one that had to wait for another would double the
+ * time. */
+hloc_error *cuda_size_grid(const CudaProgram *program, const HloxKernel *kernel, LoadedKernel *loaded) {
+    loaded->blocks = (unsigned)kernel->tile_count;
+    if (!(kernel->flags & HLOX_RESIDENT) || !loaded->blocks) return NULL;
+    int room = program->gpu.multiprocessors;
+    if (kernel->cluster_blocks > 1) {
+        CUlaunchAttribute cluster;
+        CUlaunchConfig config = configure(kernel, loaded->blocks, NULL, &cluster);
+        PASS_UP(DRIVER(&program->driver, cuOccupancyMaxActiveClusters, &room, loaded->function, &config));
+        room *= (int)kernel->cluster_blocks;
+    }
+    if (room > 0 && (unsigned)room < loaded->blocks) loaded->blocks = (unsigned)room;
+    return NULL;
+}
+
 hloc_error *cuda_launch(hloc_context *context, const HloxCommand *command) {
     const HloxImage *image = &context->executable->image;
     if (command->op == HLOX_GEMM) return cuda_gemm(context, &image->gemms[command->detail]);
@@ -32,25 +58,14 @@ hloc_error *cuda_launch(hloc_context *context, const HloxCommand *command) {
         *parameter++ = &state->tensor_maps[i];
     }
 
+    const LoadedKernel *loaded = &program->kernels[command->detail];
     CUlaunchAttribute attributes[2];
-    CUlaunchConfig config = {(unsigned)kernel->tile_count,
-                             1,
-                             1,
-                             kernel->block_threads,
-                             1,
-                             1,
-                             (unsigned)kernel->scratch_bytes,
-                             state->queue,
-                             attributes};
-    if (kernel->cluster_blocks > 1)
-        attributes[config.numAttrs++] = (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
-                                                            {.clusterDim = {kernel->cluster_blocks, 1, 1}}};
+    CUlaunchConfig config = configure(kernel, loaded->blocks, state->queue, attributes);
     if (kernel->flags & HLOX_DEPENDENT_LAUNCH && state->after_kernel &&
         program->gpu.chip >= FIRST_CHIP_WITH_DEPENDENT_LAUNCH)
         attributes[config.numAttrs++] =
             (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                 {.programmaticStreamSerializationAllowed = 1}};
     state->after_kernel = true;
-    return DRIVER(&program->driver, cuLaunchKernelEx, &config, program->functions[command->detail],
-                  state->parameters, NULL);
+    return DRIVER(&program->driver, cuLaunchKernelEx, &config, loaded->function, state->parameters, NULL);
 }

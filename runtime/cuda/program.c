@@ -6,7 +6,7 @@
 #include "runtime/cpu/pool.h"
 #include "runtime/cuda/gpu.h"
 
-enum { LOG_BYTES = 8192, DEFAULT_SHARED_BYTES = 48 << 10, PORTABLE_CLUSTER_BLOCKS = 8 };
+enum { OLDEST_CHIP = 80, LOG_BYTES = 8192, DEFAULT_SHARED_BYTES = 48 << 10, PORTABLE_CLUSTER_BLOCKS = 8 };
 
 hloc_error *cuda_enter(const CudaProgram *program) {
     return DRIVER(&program->driver, cuCtxPushCurrent, program->context);
@@ -23,9 +23,10 @@ static hloc_error *check_chip(const HloxImage *image, const GpuInfo *gpu) {
     const char *target = image_string(image, program->target);
     if ((uint32_t)gpu->chip < program->min_chip ||
         (program->max_chip && (uint32_t)gpu->chip > program->max_chip))
-        return error_new(HLOC_ERROR_UNSUPPORTED,
-                         "the executable is for %s, and cannot run on %s, which is sm_%d", target, gpu->name,
-                         gpu->chip);
+        return error_new(
+            HLOC_ERROR_UNSUPPORTED, "the executable is for %s, and cannot run on %s, which is sm_%d%s",
+            target, gpu->name, gpu->chip,
+            gpu->chip < OLDEST_CHIP ? "" : "; compile it with --target sm_80, which runs on any later chip");
     for (size_t i = 0; i < image->counts[HLOX_KERNELS]; i++)
         if (image->kernels[i].scratch_bytes > (uint64_t)gpu->shared_bytes)
             return error_new(HLOC_ERROR_UNSUPPORTED,
@@ -79,21 +80,23 @@ static hloc_error *load_modules(const HloxImage *image, CudaProgram *program) {
     return error;
 }
 
-static hloc_error *find_functions(const HloxImage *image, CudaProgram *program) {
+static hloc_error *prepare_kernels(const HloxImage *image, CudaProgram *program) {
     const Driver *driver = &program->driver;
     for (size_t i = 0; i < image->counts[HLOX_KERNELS]; i++) {
         const HloxKernel *kernel = &image->kernels[i];
+        LoadedKernel *loaded = &program->kernels[i];
         const char *symbol = image_string(image, kernel->symbol);
-        PASS_UP(error_within(DRIVER(driver, cuModuleGetFunction, &program->functions[i],
-                                    program->modules[kernel->unit], symbol),
-                             "kernel '%s'", symbol));
+        PASS_UP(error_within(
+            DRIVER(driver, cuModuleGetFunction, &loaded->function, program->modules[kernel->unit], symbol),
+            "kernel '%s'", symbol));
         /* Static shared memory counts against the default limit too, so ask well before reaching it. */
         if (kernel->scratch_bytes > DEFAULT_SHARED_BYTES / 2)
-            PASS_UP(DRIVER(driver, cuFuncSetAttribute, program->functions[i],
+            PASS_UP(DRIVER(driver, cuFuncSetAttribute, loaded->function,
                            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)kernel->scratch_bytes));
         if (kernel->cluster_blocks > PORTABLE_CLUSTER_BLOCKS)
-            PASS_UP(DRIVER(driver, cuFuncSetAttribute, program->functions[i],
+            PASS_UP(DRIVER(driver, cuFuncSetAttribute, loaded->function,
                            CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1));
+        PASS_UP(cuda_size_grid(program, kernel, loaded));
     }
     return NULL;
 }
@@ -115,7 +118,7 @@ hloc_error *cuda_load(hloc_executable *executable, const hloc_load_options *opti
     const HloxImage *image = &executable->image;
     CudaProgram *program = executable->loaded = calloc(1, sizeof *program);
     if (!program || !(program->modules = calloc(image->counts[HLOX_UNITS] + 1, sizeof(CUmodule))) ||
-        !(program->functions = calloc(image->counts[HLOX_KERNELS] + 1, sizeof(CUfunction))))
+        !(program->kernels = calloc(image->counts[HLOX_KERNELS] + 1, sizeof(LoadedKernel))))
         return error_no_memory();
     const Driver *driver = &program->driver;
     if (options->driver)
@@ -132,7 +135,7 @@ hloc_error *cuda_load(hloc_executable *executable, const hloc_load_options *opti
     PASS_UP(DRIVER(driver, cuDevicePrimaryCtxRetain, &program->context, program->device));
     PASS_UP(load_modules(image, program));
     PASS_UP(cuda_enter(program));
-    hloc_error *error = find_functions(image, program);
+    hloc_error *error = prepare_kernels(image, program);
     return cuda_leave(program, error ? error : upload_constants(executable, driver));
 }
 
@@ -149,7 +152,7 @@ void cuda_unload(hloc_executable *executable) {
         program->driver.cuDevicePrimaryCtxRelease(program->device);
     }
     free(program->modules);
-    free(program->functions);
+    free(program->kernels);
     free(program->segments);
     free(program);
 }

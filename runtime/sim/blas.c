@@ -66,6 +66,11 @@ static double element_of(const Matrix *matrix, bool transposed, size_t row, size
     return decode(matrix->type, matrix->elements + position * type_bytes(matrix->type));
 }
 
+static void truncate_to_tf32(Matrix *matrix) {
+    uint32_t *words = (uint32_t *)matrix->elements;
+    for (size_t i = 0; i < (size_t)matrix->rows * (size_t)matrix->columns; i++) words[i] &= ~0x1FFFu;
+}
+
 static void multiply(const Matrix *a, int op_a, const Matrix *b, int op_b, int k, double alpha, Matrix *c) {
     unsigned char *next = c->elements;
     for (size_t column = 0; column < (size_t)c->columns; column++) {
@@ -105,6 +110,8 @@ static int gemm(CublasHandle handle, int op_a, int op_b, int m, int n, int k, co
     for (int batch = 0; batch < batch_count && !status; batch++) {
         bool moved = move_batch(handle->stream, &matrices[0], batch, false) &&
                      move_batch(handle->stream, &matrices[1], batch, false);
+        for (int i = 0; i < 2 && compute_type == CUBLAS_COMPUTE_32F_FAST_TF32; i++)
+            truncate_to_tf32(&matrices[i]);
         if (moved) multiply(&matrices[0], op_a, &matrices[1], op_b, k, decode(scale, alpha), &matrices[2]);
         if (!moved || !move_batch(handle->stream, &matrices[2], batch, true))
             status = CUBLAS_STATUS_EXECUTION_FAILED;

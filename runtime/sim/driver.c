@@ -11,7 +11,9 @@
 #include <time.h>
 
 #define CHIPS(X)                                                                                             \
-    X(80, 108, 163 << 10, 40) X(86, 82, 99 << 10, 24) X(89, 128, 99 << 10, 24) X(90, 132, 227 << 10, 80)
+    X(80, 108, 163 << 10, 40)                                                                                \
+    X(86, 82, 99 << 10, 24)                                                                                  \
+    X(89, 128, 99 << 10, 24) X(90, 132, 227 << 10, 80) X(100, 148, 227 << 10, 180) X(120, 170, 99 << 10, 32)
 
 #define CHIP_ROW(...) {__VA_ARGS__},
 static const Chip chips[] = {CHIPS(CHIP_ROW)};
@@ -25,11 +27,14 @@ struct CUctx_st {
     char failure_text[sizeof((Fault){0}).text];
 };
 
-/* Also an executable graph, which never changes and so can be the same object. */
 struct CUgraph_st {
     Pool pool;
     Work *first, **end;
     int references;
+};
+
+struct CUgraphExec_st {
+    CUgraph graph;
 };
 
 struct CUstream_st {
@@ -141,11 +146,18 @@ static CUresult cuDeviceGetName(char *name, int capacity, CUdevice device) {
     return leave(CUDA_SUCCESS);
 }
 
+/* The variable makes a smaller part of the same kind, as an H100 PCIe or a MIG instance is. */
+static int multiprocessors(const Chip *chip) {
+    const char *text = getenv("HLOC_SIM_MULTIPROCESSORS");
+    long count = text ? strtol(text, NULL, 10) : 0;
+    return count > 0 && count < chip->multiprocessors ? (int)count : chip->multiprocessors;
+}
+
 static CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
     ENTER();
     const Chip *chip = &chips[chip_index(device)];
     switch (attribute) {
-    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = chip->multiprocessors; break;
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = multiprocessors(chip); break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = chip->number / 10; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = chip->number % 10; break;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = (int)chip->shared_bytes; break;
@@ -267,6 +279,17 @@ static CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute att
     return leave(CUDA_SUCCESS);
 }
 
+/* As if no two blocks could share a multiprocessor. */
+static CUresult cuOccupancyMaxActiveClusters(int *count, CUfunction function, const CUlaunchConfig *config) {
+    ENTER();
+    const Chip *chip = current_context()->device.chip;
+    require(function && chip->number >= 90 && config->numAttrs &&
+                config->attrs->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+            CUDA_ERROR_INVALID_VALUE, "the launch has no clusters");
+    *count = multiprocessors(chip) / (int)config->attrs->value.clusterDim.x;
+    return leave(CUDA_SUCCESS);
+}
+
 /* ---- Memory ---- */
 
 static CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
@@ -364,13 +387,16 @@ static CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
     return leave(CUDA_SUCCESS);
 }
 
+static void release_graph(CUgraph graph) {
+    if (--graph->references) return;
+    pool_release(&graph->pool);
+    free(graph);
+}
+
 static CUresult cuGraphDestroy(CUgraph graph) {
     ENTER();
     require(graph, CUDA_ERROR_INVALID_VALUE, "there is no graph");
-    if (!--graph->references) {
-        pool_release(&graph->pool);
-        free(graph);
-    }
+    release_graph(graph);
     return leave(CUDA_SUCCESS);
 }
 
@@ -453,8 +479,25 @@ static CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph gra
     (void)flags;
     ENTER();
     require(graph, CUDA_ERROR_INVALID_VALUE, "there is no graph");
+    *executable = new_object(sizeof **executable);
+    (*executable)->graph = graph;
     graph->references++;
-    *executable = (CUgraphExec)graph;
+    return leave(CUDA_SUCCESS);
+}
+
+static bool same_nodes(const Work *a, const Work *b) {
+    while (a && b && a->kind == b->kind && a->bytes == b->bytes) a = a->next, b = b->next;
+    return !a && !b;
+}
+
+static CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo *info) {
+    ENTER();
+    require(executable && graph && info, CUDA_ERROR_INVALID_VALUE, "there is no graph");
+    require(same_nodes(executable->graph->first, graph->first), CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE,
+            "the graphs have different nodes");
+    graph->references++;
+    release_graph(executable->graph);
+    executable->graph = graph;
     return leave(CUDA_SUCCESS);
 }
 
@@ -466,12 +509,14 @@ static CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     ENTER();
     require(executable, CUDA_ERROR_INVALID_VALUE, "there is no graph");
     forbid_capture(stream);
-    replay((CUgraph)executable);
+    replay(executable->graph);
     return leave(CUDA_SUCCESS);
 }
 
 static CUresult cuGraphExecDestroy(CUgraphExec executable) {
-    return cuGraphDestroy((CUgraph)executable);
+    CUresult result = cuGraphDestroy(executable ? executable->graph : NULL);
+    free(executable);
+    return result;
 }
 
 /* ---- Tensor maps ---- */

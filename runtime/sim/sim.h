@@ -5,7 +5,7 @@
 
 #include "runtime/cuda/driver.h"
 
-/* The driver of a machine with one chip of compute capability 80, 86, 89 or 90; null for any other.
+/* The driver of a machine with one chip of compute capability 80, 86, 89, 90, 100 or 120; null for any other.
  *
  * Work is done when it is enqueued, or when its graph is launched, and that call returns its fault. As on a
  * GPU, a kernel's fault also fails all later work until the context is released. Threads may share a driver;

@@ -242,6 +242,11 @@ static void check_rotation(bool gpu, bool known, uint64_t trips) {
             assert_int_equal(output[i], input[(i + trips) % WORDS_IN_LEAF]);
         assert_int_equal(launches(&made), 2 + 2 * trips + 4 * (trips % 2));
     }
+    if (gpu && !known) { /* once for each test of the condition, and once at the end */
+        long waits = calls[CALL_cuStreamSynchronize];
+        assert_ok(hloc_run(made.context));
+        assert_int_equal(calls[CALL_cuStreamSynchronize] - waits, trips + 2);
+    }
     if (gpu && known) {
         long waits = calls[CALL_cuStreamSynchronize], captures = calls[CALL_cuStreamBeginCapture];
         long graphs = calls[CALL_cuGraphLaunch];
@@ -262,6 +267,35 @@ static void loops_swap_their_pairs(void **state) {
         }
         check_rotation(gpu, true, 5001); /* too long for one graph */
     }
+}
+
+/* Two copies, so one graph, whose result goes to each of several buffers in turn. */
+static void graphs_follow_the_bindings(void **state) {
+    (void)state;
+    enum { BUFFERS = 6, ROUNDS = 5 };
+    const HloxSlot slots[] = {{HLOX_IN_PARAMETER, 0, 0, LEAF_BYTES},
+                              {HLOX_IN_ARENA, 0, 0, LEAF_BYTES},
+                              {HLOX_IN_RESULT, 0, 0, LEAF_BYTES}};
+    const uint32_t numbers[] = {0, 1, 2};
+    const HloxCommand commands[] = {{HLOX_COPY, .slots = {0, 2}}, {HLOX_COPY, .slots = {1, 2}}};
+    Made made;
+    assert_ok(make(&made, true,
+                   (Records[HLOX_TAG_COUNT]){[HLOX_SLOTS] = RECORDS(slots),
+                                             [HLOX_NUMBERS] = RECORDS(numbers),
+                                             [HLOX_COMMANDS] = RECORDS(commands)}));
+    void *buffers[BUFFERS];
+    for (int i = 0; i < BUFFERS; i++)
+        assert_ok(hloc_buffer_allocate(made.executable, LEAF_BYTES, &buffers[i]));
+    for (uint32_t turn = 0; turn < BUFFERS * ROUNDS; turn++) {
+        uint32_t input[WORDS_IN_LEAF] = {turn + 1}, output[WORDS_IN_LEAF];
+        assert_ok(hloc_bind(made.context, HLOC_RESULT, 0, buffers[turn % BUFFERS]));
+        run(&made, input, output);
+        assert_int_equal(output[0], turn + 1);
+    }
+    assert_int_equal(calls[CALL_cuGraphInstantiateWithFlags], 4);
+    assert_true(successes[CALL_cuGraphExecUpdate] > 0);
+    for (int i = 0; i < BUFFERS; i++) hloc_buffer_free(made.executable, buffers[i]);
+    unmake(&made);
 }
 
 static void a_selector_out_of_range_takes_the_last_branch(void **state) {
@@ -451,6 +485,7 @@ static void each_driver_call_may_fail(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(loops_swap_their_pairs),
+        cmocka_unit_test(graphs_follow_the_bindings),
         cmocka_unit_test(a_selector_out_of_range_takes_the_last_branch),
         cmocka_unit_test(gemm_arguments_reach_the_library),
         cmocka_unit_test(the_loader_checks_references),

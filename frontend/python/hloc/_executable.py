@@ -135,7 +135,8 @@ def compile(
     """Compiles HLO text. `options` are those of `hloc compile`, as ["--tf32"]."""
     source = text.encode() if isinstance(text, str) else text
     target = target or {"cpu": "cpu", "sim": "sm_90"}.get(device)
-    words = [*(["--target", target] if target else []), *options]
+    chosen = ["--target", target] if target else ["--gpu", str(gpu)] if gpu or device == "cuda" else []
+    words = [*chosen, *options]
     start = time.perf_counter()
     compiled = _command.call(["compile", "-", "-o", "-", *words], source)
     seconds = time.perf_counter() - start
