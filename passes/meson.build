@@ -41,6 +41,7 @@ passes_sources = files(
   'reductions/dots.c',
   'reductions/order.c',
   'reductions/split.c',
+  'reductions/symmetry.c',
   'rewrite/physical.c',
   'rewrite/pieces.c',
   'rewrite/rewrite.c',

@@ -324,3 +324,43 @@ def test_entry_layouts_bind_even_where_nothing_is_computed(hloc, device):
         module(entry, header=header), np.int32([1, 4, 2, 5, 3, 6]), device=device, options=["--raw"]
     )
     assert_equal(got, [1, 2, 3, 4, 5, 6], [1, 4, 2, 5, 3, 6], [1, 2, 3, 4, 5, 6], [1, 4, 2, 5, 3, 6])
+
+
+# Reducers.
+
+
+@every_device
+def test_a_body_that_is_associative_keeps_the_order_of_its_elements(hloc, device):
+    body = """last_negative { a = s32[] parameter(0)  b = s32[] parameter(1)  zero = s32[] constant(0)
+        negative = compare(b, zero), direction=LT  c = select(negative, b, a) }"""
+    entry = f"""x = s32[{N}] parameter(0)
+        zero = s32[] constant(0)
+        last = reduce(x, zero), dimensions={{0}}, to_apply=last_negative
+        filled = reduce-window(x, zero), window={{size={N} pad={N - 1}_0}}, to_apply=last_negative
+        both = tuple(last, filled)"""
+    x = np.where(np.arange(N) % 37 == 0, -X, X)
+    filled = x[np.arange(N) // 37 * 37]
+    assert_equal(hloc.run(module(entry, body), x, device=device), filled[-1], filled)
+
+
+@pytest.mark.parametrize(
+    ("steps", "commutes"),
+    [
+        ("d = subtract(a, b)  e = abs(d)  s = add(b, a)  t = add(s, e)  c = multiply(t, half)", True),
+        (
+            "p = compare(b, b), direction=NE  q = compare(a, b), direction=LT  r = or(p, q)  c = select(r, b, a)",
+            True,
+        ),
+        (
+            "q = compare(a, b), direction=LT  c = select(q, b, a)",
+            False,
+        ),  # it keeps only a NaN that comes first
+        ("e = abs(a)  f = abs(b)  q = compare(e, f), direction=LT  c = select(q, b, a)", False),
+    ],
+)
+def test_only_a_body_that_is_proved_to_commute_is_regrouped(hloc, steps, commutes):
+    body = f"larger {{ a = f32[] parameter(0)  b = f32[] parameter(1)  half = f32[] constant(0.5)  {steps} }}"
+    entry = f"x = f32[{N}] parameter(0)  z = f32[] constant(0)  y = reduce(x, z), dimensions={{0}}, to_apply=larger"
+    assert (
+        "reduce-window" not in hloc("opt", hloc.module(module(entry, body)), "--target", "cpu").stdout
+    ) == commutes

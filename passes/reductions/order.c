@@ -1,6 +1,7 @@
-/* Kernels deal a reduction's elements out to lanes that each start from the init. HLO allows that, but
- * programs do come with a body that prefers its first argument, or an init that is no identity. Such a body
- * is tried out here, and if regrouping changes its result, it is folded in order. */
+/* Kernels deal a reduction's elements out to lanes that each start from the init. HLO lets them group the
+ * elements in any way and repeat the init, but not change the order, so a reduce's body must be proved to
+ * commute. And programs do come with a body that is not associative, or an init that is no identity. So the
+ * body is also tried out here, and if regrouping changes its result, it is folded in order. */
 #include "passes/reductions/reductions.h"
 
 #include "ir/interpret.h"
@@ -43,15 +44,6 @@ static void **try_body(Arena *arena, Instr *instr, Ints dims, void *const *array
     return results;
 }
 
-/* Lanes meet in no particular order. */
-static void *reverse_lanes(Arena *arena, Type type, const char *lanes) {
-    size_t size = (size_t)type_bytes(type);
-    char *reversed = arena_alloc(arena, (size_t)TRIALS * LANES, size);
-    for (size_t i = 0; i < (size_t)TRIALS * LANES; i++)
-        memcpy(reversed + i * size, lanes + (i / LANES * LANES + LANES - 1 - i % LANES) * size, size);
-    return reversed;
-}
-
 static bool agree(Type type, const char *these, const char *those) {
     Type part = type_component(type);
     size_t bytes = (size_t)TRIALS * (size_t)type_bytes(type);
@@ -66,7 +58,9 @@ static bool agree(Type type, const char *these, const char *those) {
 }
 
 bool may_regroup(Arena *scratch, Instr *instr) {
-    if (reducer_op(attr_callee(instr, ATTR_TO_APPLY)) != OP_COUNT) return true;
+    const Computation *body = attr_callee(instr, ATTR_TO_APPLY);
+    if (reducer_op(body) != OP_COUNT) return true;
+    if (instr->op == OP_REDUCE && !reducer_commutes(scratch, body)) return false;
     int arity = instr->operand_count / 2;
     void **samples = NEW_ARRAY(scratch, void *, instr->operand_count);
     for (int k = 0; k < instr->operand_count; k++) {
@@ -76,8 +70,7 @@ bool may_regroup(Arena *scratch, Instr *instr) {
     }
     void **in_order = try_body(scratch, instr, INTS(TRIALS, (int64_t)STEPS * LANES), samples);
     void **lanes = try_body(scratch, instr, INTS(TRIALS, STEPS, LANES), samples);
-    for (int k = 0; k < arity; k++)
-        lanes[k] = reverse_lanes(scratch, instr->operands[k]->shape->type, lanes[k]);
+
     void **regrouped = try_body(scratch, instr, INTS(TRIALS, LANES), lanes);
     for (int k = 0; k < arity; k++)
         if (!agree(instr->operands[k]->shape->type, in_order[k], regrouped[k])) return false;

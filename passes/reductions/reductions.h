@@ -15,5 +15,8 @@ bool may_regroup(Arena *scratch, Instr *instr);
 Instr *reduce_in_order(Instr *reduce);
 void prefer_first_nan(Instr *reduce);
 
+/* symmetry.c: whether it is proved that the body's two sides may trade places. */
+bool reducer_commutes(Arena *scratch, const Computation *body);
+
 /* A reduce of `inputs`, inits last, with the body of `like`. */
 Instr *reduce_like(Builder *b, const Instr *like, Instr **inputs, Ints dimensions);

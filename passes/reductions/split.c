@@ -212,6 +212,7 @@ static bool is_narrow_sum(const Instr *instr) {
 static Status split_reductions(PassContext *context, Module *module) {
     FOR_EACH_COMPUTATION (computation, module) {
         FOR_EACH_INSTR (instr, computation) {
+            if (instr->op == OP_REDUCE) prefer_first_nan(instr);
             if (instr->op == OP_DOT && reuses_little(instr))
                 replace(instr, dot_as_reduce(instr));
             else if (instr->op == OP_CONVOLUTION && is_like_window(context->target, instr))
@@ -222,8 +223,6 @@ static Status split_reductions(PassContext *context, Module *module) {
                 attr_set_text(instr, ATTR_PLACE, "registers");
             else if (instr->op == OP_REDUCE && !may_regroup(context->scratch, instr))
                 replace_results(instr, reduce_in_order(instr));
-            else if (instr->op == OP_REDUCE)
-                prefer_first_nan(instr);
         }
         FOR_EACH_INSTR (instr, computation) {
             if (instr->op == OP_REDUCE) split_reduce(context, instr);
