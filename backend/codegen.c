@@ -90,7 +90,7 @@ static void find_kernels(Arena *arena, InstrList fusions, Work *work) {
     Arena *scratch = arena_child(arena);
     Table seen = {scratch};
     Text key = {scratch};
-    code->kernels = NEW_ARRAY(arena, Kernel, fusions.count);
+    code->kernels = NEW_ARRAY(arena, Kernel, 2 * fusions.count);
     code->kernel_of = NEW_ARRAY(arena, int, fusions.count);
     for (int i = 0; i < fusions.count; i++) {
         key.length = 0;
@@ -98,10 +98,12 @@ static void find_kernels(Arena *arena, InstrList fusions, Work *work) {
         void **slot = table_slot(&seen, key.chars, key.length);
         if (!*slot) {
             *slot = &code->kernels[code->kernel_count];
-            code->kernels[code->kernel_count].symbol =
-                kernel_symbol(arena, code->kernel_count, fusions.at[i]);
-            code->kernel_count++;
-            PUSH(arena, work->fusions, fusions.at[i]);
+            for (int launch = 0; launch <= fusion_combines(work->target, fusions.at[i]); launch++) {
+                int number = code->kernel_count++;
+                code->kernels[number] =
+                    (Kernel){.symbol = kernel_symbol(arena, number, fusions.at[i]), .combines = launch};
+                PUSH(arena, work->fusions, fusions.at[i]);
+            }
         }
         code->kernel_of[i] = (int)((Kernel *)*slot - code->kernels);
     }

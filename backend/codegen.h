@@ -24,8 +24,9 @@ typedef LIST(HloxTensorMap) TensorMaps;
 typedef struct Kernel {
     int unit;
     const char *symbol;
+    bool combines; /* it is the second launch of the kernel before it */
     Launch launch;
-    uint32_t flags; /* HLOX_DEPENDENT_LAUNCH; whether to wake threads is the writer's decision */
+    uint32_t flags; /* a GPU's; whether to wake threads is the writer's decision */
     TensorMaps tensor_maps;
 } Kernel;
 

@@ -292,7 +292,8 @@ static Value supply_hero(Emitter *e, void *values, Instr *hero, int leaf, Coord 
 /* Opens no scope, so that what several elements need, such as a bias, is loaded once. Everything is computed
  * before the first store, since a result may take the place of an operand. */
 void emit_epilogues(Emitter *e, Instr *hero, int count, const Read *at, const Value *values) {
-    int results = fusion_result_count(e->fusion), leaves = shape_leaf_count(hero->shape);
+    int results = fusion_result_count(e->fusion) - (fusion_workspace_bytes(e->fusion) > 0);
+    int leaves = shape_leaf_count(hero->shape);
     Value *computed = NEW_ARRAY(e->arena, Value, count * results);
     Coord *places = NEW_ARRAY(e->arena, Coord, count * results);
     const Supply *earlier = find_supply(e, hero);

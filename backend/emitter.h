@@ -224,5 +224,6 @@ void emit_sort(Emitter *e);
 void emit_prefix(Emitter *e);
 void emit_gpu_contract(Emitter *e);
 void emit_gpu_stream(Emitter *e);
+void emit_gpu_combine(Emitter *e); /* a stream's second launch */
 void emit_cpu_contract(Emitter *e, const Index *first_tile, const Index *end_tile); /* it ignores `tile` */
 void emit_cpu_stream(Emitter *e);

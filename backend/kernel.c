@@ -21,7 +21,9 @@ void emit_skeleton(Emitter *e) {
         else
             emit_cpu_contract(e, e->tile, index_offset(e->pool, e->tile, 1));
         break;
-    case FUSION_STREAM: (e->target->gpu ? emit_gpu_stream : emit_cpu_stream)(e); break;
+    case FUSION_STREAM:
+        (e->kernel->combines ? emit_gpu_combine : e->target->gpu ? emit_gpu_stream : emit_cpu_stream)(e);
+        break;
     case FUSION_ROWS: emit_rows(e); break;
     case FUSION_SCATTER: emit_scatter(e); break;
     case FUSION_SORT: emit_sort(e); break;
@@ -189,7 +191,8 @@ static void emit_gpu_kernel(Emitter *e, const LoopPlan *whole_loop) {
     LLVMGetParams(e->function, pointers);
     /* A kernel that multiplies matrices first sets its barriers up. */
     bool awaits_later =
-        !whole_loop && (fusion_kind(e->fusion) == FUSION_CONTRACT || fusion_kind(e->fusion) == FUSION_STREAM);
+        !whole_loop && !e->kernel->combines &&
+        (fusion_kind(e->fusion) == FUSION_CONTRACT || fusion_kind(e->fusion) == FUSION_STREAM);
     if (!awaits_later) emit_await_launch(e, buffers, pointers);
     if (!whole_loop) set_buffers(e, pointers);
     e->scratch = shared_memory(e);
@@ -210,6 +213,8 @@ Status emit_kernel(Emitter *e, const BufferPlan *buffers, const Instr *fusion, K
     TRY(loop ? loop_plan(e->arena, e->target, buffers, fusion, loop)
              : fusion_launch(e->arena, e->target, fusion, &kernel->launch));
     if (loop) kernel->launch = loop->launch;
+    if (kernel->combines)
+        kernel->launch = (Launch){kernel->launch.combining_tiles, kernel->launch.combining_threads};
     e->fusion = fusion;
     e->kernel = kernel;
     e->launch = kernel->launch;

@@ -14,7 +14,7 @@
 #include "passes/tiling/gpu.h"
 #include "passes/tiling/tiling.h"
 
-enum { MOST_SPLITS = 256, LEAST_RUN = 128 };
+enum { FEW_SPLITS = 8, MOST_SPLITS = 256, LEAST_RUN = 128 };
 
 static const double WORTHWHILE = 0.85; /* of the time without it, since an estimate is only that */
 
@@ -30,7 +30,9 @@ static Type partial_type(const Instr *instr) {
 static double seconds_when_split(const PassContext *context, Instr *instr, int64_t count) {
     const Target *target = context->target;
     double partials = (double)count * (double)shape_elements(instr->shape) * type_bytes(partial_type(instr));
-    return gpu_contraction_seconds(context, instr, count) + target->launch_seconds +
+    /* A few partials are often added up by the kernel that uses their sum. */
+    double launches = count <= FEW_SPLITS ? 0.5 : 1;
+    return gpu_contraction_seconds(context, instr, count) + launches * target->launch_seconds +
            2 * partials / target->bytes_per_second;
 }
 

@@ -296,6 +296,7 @@ PROGRAMS = {
         attention(2, 4, 512, 128, mask="length", fill="-1e30"),
         "kind=stream",
     ),
+    "attention_split": (attention(2, 4, 2100, 40, 24), "splits=17"),
     "attention_given_mask": (
         attention(1, 70, 140, 64, mask="data", fill="-1e9"),
         "kind=stream",
@@ -362,6 +363,14 @@ TILINGS = {
         "tile={128,128}, blocks=2, group=2, stages=2",
     ),
     "mixed_feeds": ("sm_90", attention(1, 128, 640, 64), 'feeds="compute tma async", stages=2'),
+    "split_causal": (
+        "sm_90",
+        attention(1, 200, 300, 16, mask="causal", late=True),
+        "splits=3, blocks=2, group=2",
+    ),
+    "split_window": ("sm_80", attention(1, 400, 200, 16, mask="window", fill="-1e30"), "splits=2"),
+    "split_finely": ("sm_80", attention(1, 3, 700, 16, operand="f16"), "tile={16,16}, splits=37"),
+    "split_f64": ("sm_90", attention(2, 20, 100, 9, operand="f64", mask="causal"), "splits=3"),
     "three_groups": (
         "sm_90",
         attention(1, 384, 384, 64, mask="causal"),
@@ -468,13 +477,17 @@ def test_masked_blocks_are_skipped(hloc, target):
     assert max(flops[1:3]) < 0.6 * flops[0] and max(flops[3:]) < 0.3 * flops[0]
 
 
+@pytest.mark.parametrize("splits", [1, 3])
 @pytest.mark.parametrize("offset", [0, 130, -200, 2**28, 2**31 - 100, -(2**31)])
-def test_mask_moved_by_data(hloc, offset):
+def test_mask_moved_by_data(hloc, offset, splits):
     """Rows before the start see nothing and so weigh all keys alike; positions past 2^31 wrap."""
     random = np.random.default_rng(0)
     inputs = [random.normal(size=(count, 1, 16)).astype(np.float16) for count in (260, 400, 400)]
     text = attention(1, 260, 400, 16, operand="f16", mask="offset", fill="-1e30")
-    want, got = (hloc.run(text, *inputs, np.int32(offset), device=device)[0] for device in ("ref", "sim"))
+    planned = with_tiling(hloc, hloc.module(text), "sm_90", f"splits={splits}")
+    want, got = (
+        hloc.run(m, *inputs, np.int32(offset), device=d)[0] for m, d in ((text, "ref"), (planned, "sim"))
+    )
     assert_close(got, want, 4e-3)
 
 
@@ -494,10 +507,47 @@ def test_split_products_are_exact(hloc, target):
     np.testing.assert_array_equal(got, hloc.run(text, x, y, device="ref")[0])
 
 
-def test_few_long_rows_are_not_streamed(hloc):
-    for heads, streams in ((2, False), (64, True)):
-        planned = hloc("opt", hloc.module(attention(heads, 4, 8192, 64)), "--target", "sm_90").stdout
-        assert ("kind=stream" in planned) == streams
+@pytest.mark.parametrize(("target", "processors"), [("sm_80", 108), ("sm_90", 132)])
+@pytest.mark.parametrize("heads", [1, 8, 32, 128])
+def test_few_long_rows_fill_the_chip(hloc, heads, target, processors):
+    planned = hloc("opt", hloc.module(attention(heads, 4, 32768, 128)), "--target", target).stdout
+    assert int(re.search(r"kind=stream.*blocks=(\d+)", planned)[1]) > 0.8 * processors
+    assert ("splits=" in planned) == (heads < 128)
+
+
+def test_splits_share_the_keys_that_are_seen(hloc):
+    """Of a long cache only the start is read. The epilogue, an update in place, runs in the second launch."""
+    epilogue = """
+start = s32[] constant(0)
+old = bf16[1,8,64] parameter(4)
+residual = bf16[1,4,64] parameter(5)
+both = add(z, residual)
+ROOT new = dynamic-update-slice(old, both, start, given, start)
+}"""
+    text = attention(1, 4, 8192, 64, mask="length", fill="-1e30").replace("ROOT z", "z")
+    text = text.replace("attention", "attention, input_output_alias={{}: (4, {}, may-alias)}")
+    path = hloc.module(text.removesuffix("}") + epilogue)
+    compare(hloc, path, path, "sim", "sm_90", tolerance(text))
+    stream, combine = hloc.report["kernels"][-2:]
+    assert (stream["kind"], combine["kind"]) == ("stream", "combine")
+    assert stream["counted"]["bytes_read"] < 0.05 * stream["bytes_read"]
+    assert combine["counted"]["bytes_written"] == combine["bytes_written"] == 4 * 64 * 2
+    assert combine["counted"]["bytes_read"] <= combine["bytes_read"]
+
+
+@pytest.mark.parametrize("name", ["cooperative", "teams", "cluster", "paired", "split_causal"])
+def test_resident_grids_run_on_smaller_chips(hloc, name, monkeypatch):
+    """The runtime launches no more blocks than fit at once, and the bits stay the same."""
+    target, text, tiling = TILINGS[name]
+    if name == "cluster":
+        tiling = tiling.replace("blocks=2", "blocks=4")
+    planned = with_tiling(hloc, hloc.module(text), target, tiling)
+    assert "%nctaid.x" in hloc("compile", planned, "--target", target, "--emit", "ptx", "-o", "-").stdout
+    results = []
+    for processors in ("132", "2" if name == "cluster" else "1"):
+        monkeypatch.setenv("HLOC_SIM_MULTIPROCESSORS", processors)
+        results.append(hloc.run(planned, device="sim", options=["--random", "1"])[0].tobytes())
+    assert results[0] == results[1]
 
 
 @pytest.mark.parametrize(

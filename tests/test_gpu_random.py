@@ -130,7 +130,9 @@ def test_random(hloc, make, seed):
     rng = random.Random(seed)
     text, target = make(rng), rng.choice(["sm_80", "sm_90", "sm_90"])
     planned = path = hloc.module(text)
-    tiling = rng.choice(["", "blocks=1"] if make is random_attention else TILINGS)
+    tiling = rng.choice(
+        ["", "blocks=1", "splits=2", "splits=9, blocks=2"] if make is random_attention else TILINGS
+    )
     kernels = hloc("opt", path, "--target", target, "--stop-after", "fuse").stdout
     if tiling and target == "sm_90" and kernels.count("kind=contract") + kernels.count("kind=stream") == 1:
         planned = with_tiling(hloc, path, target, tiling)

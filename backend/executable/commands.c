@@ -115,7 +115,14 @@ static void write_launch(Commands *c, const Instr *fusion) {
     HloxCommand command = begin_command(w, HLOX_LAUNCH, fusion, fusion_kind_name(fusion_kind(fusion)));
     command.detail = kernel;
     command.bytes_requested = launch->requested_bytes;
-    finish_command(c, command, fusion, *c->traffic[kernel]);
+    Traffic traffic = *c->traffic[kernel];
+    Traffic combining =
+        launch->combining_tiles ? take_combining_traffic(w->arena, fusion, &traffic) : traffic;
+    finish_command(c, command, fusion, traffic);
+    if (!launch->combining_tiles) return;
+    command = begin_command(w, HLOX_LAUNCH, fusion, "combine");
+    command.detail = kernel + 1;
+    finish_command(c, command, fusion, combining);
 }
 
 /* The slots that it only reads are not told apart. Its tally lies after the planned arena. */

@@ -12,21 +12,8 @@ typedef struct Job {
     const Index *batch, *m, *n;
 } Job;
 
-static int64_t cluster_count(const Emitter *e, const GpuContract *plan) {
-    return e->launch.tiles / plan->ring.cluster;
-}
-
-static const Index *job_count(Emitter *e, const GpuContract *plan) {
-    int64_t all = plan->product->batch.size * plan->rows * plan->columns, clusters = cluster_count(e, plan);
-    const Index *first = index_div(e->pool, e->tile, plan->ring.cluster);
-    return index_div(e->pool, index_offset(e->pool, index_scale(e->pool, first, -1), all + clusters - 1),
-                     clusters);
-}
-
-/* The same number, with the range that the caller knows it to have. */
-static const Index *known_below(Emitter *e, const Index *index, int64_t limit) {
-    if (index->lo >= 0 && index->hi < limit) return index;
-    return emit_variable(e, emit_index(e, index, index->hi > INT32_MAX ? 64 : 32), 0, limit - 1);
+static Rounds job_rounds(Emitter *e, const GpuContract *plan) {
+    return block_rounds(e, plan->product->batch.size * plan->rows * plan->columns, plan->ring.cluster);
 }
 
 /* Tiles are numbered down the columns of a band of `group` rows, band after band. The last band may be lower.
@@ -47,13 +34,11 @@ static void place_in_bands(Emitter *e, const GpuContract *plan, const Index *num
     *column = known_below(e, *column, plan->columns);
 }
 
-static Job job_at(Emitter *e, const GpuContract *plan, const Index *round) {
+static Job job_at(Emitter *e, const GpuContract *plan, Rounds rounds, const Index *round) {
     IndexPool *pool = e->pool;
     int cluster = plan->ring.cluster;
     int64_t in_batch = plan->rows * plan->columns;
-    const Index *number =
-        index_scale_add(pool, round, cluster_count(e, plan), index_div(pool, e->tile, cluster));
-    number = known_below(e, number, plan->product->batch.size * in_batch);
+    const Index *number = round_job(e, rounds, round);
     const Index *row, *column;
     place_in_bands(e, plan, index_mod(pool, number, in_batch), &row, &column);
     row = index_scale_add(pool, row, cluster, index_mod(pool, e->tile, cluster));
@@ -72,7 +57,7 @@ static void prefetch(Emitter *e, const void *context, const Queue *queue, Worker
     const GpuContract *plan = context;
     for (Side side = LHS; side <= RHS; side++) {
         if (!plan->prefetched[side]) continue;
-        Corner corner = job_corner(e, job_at(e, plan, index_constant(e->pool, 0)), side);
+        Corner corner = job_corner(e, job_at(e, plan, job_rounds(e, plan), index_constant(e->pool, 0)), side);
         Loop steps = loop_times(e, plan->prefetched[side]);
         corner.k = index_scale(e->pool, steps.counter, plan->k);
         prefetch_in_bulk(e, &plan->ring.feeds[side], corner, queue->maps[side]);
@@ -82,8 +67,9 @@ static void prefetch(Emitter *e, const void *context, const Queue *queue, Worker
 
 static void produce(Emitter *e, const void *context, const Queue *queue, Worker worker) {
     const GpuContract *plan = context;
-    Loop jobs = loop_begin(e, index_constant(e->pool, 0), job_count(e, plan));
-    Job job = job_at(e, plan, jobs.counter);
+    Rounds rounds = job_rounds(e, plan);
+    Loop jobs = loop_begin(e, index_constant(e->pool, 0), rounds.count);
+    Job job = job_at(e, plan, rounds, jobs.counter);
     Corner corners[] = {job_corner(e, job, LHS), job_corner(e, job, RHS)};
     Loop steps = loop_times(e, plan->steps);
     corners[LHS].k = corners[RHS].k = index_scale(e->pool, steps.counter, plan->k);
@@ -105,11 +91,11 @@ static void store_results(Emitter *e, void *context, int count, Coord rows, Coor
 }
 
 /* Teams multiply strictly in turn: one that ran a whole ring ahead would mistake an old phase for its own. */
-static void pass_turn(Emitter *e, const GpuContract *plan, const Index *round, bool takes) {
+static void pass_turn(Emitter *e, const GpuContract *plan, Rounds rounds, const Index *round, bool takes) {
     if (plan->crew.teams == 1) return;
     IndexPool *pool = e->pool;
     const Index *needed = takes ? index_test(pool, index_offset(pool, round, -1))
-                                : index_below(pool, index_sub(pool, round, job_count(e, plan)), 0);
+                                : index_below(pool, index_sub(pool, round, rounds.count), 0);
     const Index *barrier = index_offset(pool, index_mod(pool, round, plan->crew.teams), FIRST_TURN_BARRIER);
     Branch branch = if_begin(e, emit_condition(e, needed));
     (takes ? emit_meet : emit_arrive)(e, barrier, 2 * crew_team_warps(&plan->crew));
@@ -119,11 +105,11 @@ static void pass_turn(Emitter *e, const GpuContract *plan, const Index *round, b
 /* An asynchronous product is still reading a stage while the next is begun, and lets go of it one step late.
  */
 static void multiply(Emitter *e, const GpuContract *plan, const Queue *queue, const Product *sums,
-                     const Index *round) {
+                     Rounds rounds, const Index *round) {
     IndexPool *pool = e->pool;
     const Index *first = index_scale(pool, round, plan->steps);
     bool lags = product_is_async(sums);
-    pass_turn(e, plan, round, true);
+    pass_turn(e, plan, rounds, round, true);
     if (lags) {
         queue_wait(e, queue, first);
         product_set(e, sums, queue_operand(e, queue, first, LHS), queue_operand(e, queue, first, RHS));
@@ -139,7 +125,7 @@ static void multiply(Emitter *e, const GpuContract *plan, const Queue *queue, co
         queue_release(e, queue, sums->worker, index_offset(pool, step, -lags));
         loop_end(e, &steps);
     }
-    pass_turn(e, plan, index_offset(pool, round, 1), false);
+    pass_turn(e, plan, rounds, index_offset(pool, round, 1), false);
     product_finish(e, sums);
     if (lags) queue_release(e, queue, sums->worker, index_offset(pool, first, plan->steps - 1));
 }
@@ -149,12 +135,13 @@ static void consume(Emitter *e, const void *context, const Queue *queue, Worker 
     const GpuContract *plan = context;
     int teams = plan->crew.teams;
     Product sums = product_create(e, &plan->crew, worker, plan->m, plan->n);
-    const Index *turns = index_div(
-        pool, index_offset(pool, index_sub(pool, job_count(e, plan), worker.team), teams - 1), teams);
+    Rounds rounds = job_rounds(e, plan);
+    const Index *turns =
+        index_div(pool, index_offset(pool, index_sub(pool, rounds.count, worker.team), teams - 1), teams);
     Loop jobs = loop_begin(e, index_constant(pool, 0), turns);
     const Index *round = index_scale_add(pool, jobs.counter, teams, worker.team);
-    multiply(e, plan, queue, &sums, round);
-    Job job = job_at(e, plan, round);
+    multiply(e, plan, queue, &sums, rounds, round);
+    Job job = job_at(e, plan, rounds, round);
     emit_drain(e, &plan->drain, &sums, store_results, &job);
     loop_end(e, &jobs);
 }

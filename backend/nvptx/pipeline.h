@@ -4,6 +4,19 @@
 #include "backend/nvptx/assembly.h"
 #include "ir/plan/gpu/crew.h"
 
+/* ---- rounds.c: the jobs that fall to one block, or one cluster. ---- */
+
+typedef struct Rounds {
+    int64_t jobs;                /* of the whole grid */
+    const Index *first, *stride; /* of this block's */
+    const Index *count;
+} Rounds;
+
+Rounds block_rounds(Emitter *e, int64_t jobs, int cluster);
+const Index *round_job(Emitter *e, Rounds rounds, const Index *round);
+/* The same number, with the range that the caller knows it to have. */
+const Index *known_below(Emitter *e, const Index *index, int64_t limit);
+
 /* ---- ring.c: roles, and the barriers between them. A step counts a ring's stages from the kernel's start.
  * ---- */
 

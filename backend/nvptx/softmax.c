@@ -69,8 +69,8 @@ static Value reduce_row(Emitter *e, const Product *p, int row, Op op) {
     return chains[0];
 }
 
-static Value reduce_quad(Emitter *e, Op op, Type type, Value value) {
-    for (int distance = 1; distance < QUAD; distance *= 2)
+Value reduce_lanes(Emitter *e, Op op, Type type, Value value, int lanes) {
+    for (int distance = 1; distance < lanes; distance *= 2)
         value = emit_binary(e, op, type, value,
                             emit_shuffle(e, SHUFFLE_XOR, value, emit_integer(e, 32, distance)));
     return value;
@@ -108,7 +108,8 @@ static void raise_shifts(Emitter *e, const Softmax *s, const Value *tops, Value 
     Value zero = emit_number(e, type, 0), one = emit_number(e, type, 1);
     for (int row = 0; row < softmax_rows(s); row++) {
         Value before = local_get(e, s->shifts[row]);
-        Value after = emit_binary(e, OP_MAXIMUM, type, before, reduce_quad(e, OP_MAXIMUM, type, tops[row]));
+        Value after =
+            emit_binary(e, OP_MAXIMUM, type, before, reduce_lanes(e, OP_MAXIMUM, type, tops[row], QUAD));
         Value shift =
             emit_select(e, emit_compare(e, "EQ", type, after, emit_number(e, type, -INFINITY)), zero, after);
         Value decay = weight_of(e, type, emit_binary(e, OP_SUBTRACT, type, before, shift), one, zero);
@@ -162,11 +163,13 @@ void softmax_decay(Emitter *e, const Softmax *s) {
     if_end(e, &moved);
 }
 
+Value softmax_sum(Emitter *e, const Softmax *s, int row) {
+    return reduce_lanes(e, OP_ADD, s->scores.crew->sum, local_get(e, s->sums[row]), QUAD);
+}
+
 void softmax_end(Emitter *e, const Softmax *s) {
     Type type = s->scores.crew->sum;
-    for (int row = 0; row < softmax_rows(s); row++) {
-        Value sum = reduce_quad(e, OP_ADD, type, local_get(e, s->sums[row]));
+    for (int row = 0; row < softmax_rows(s); row++)
         update_row(e, &s->mixed, row, OP_MULTIPLY,
-                   emit_binary(e, OP_DIVIDE, type, emit_number(e, type, 1), sum));
-    }
+                   emit_binary(e, OP_DIVIDE, type, emit_number(e, type, 1), softmax_sum(e, s, row)));
 }

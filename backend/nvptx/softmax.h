@@ -17,6 +17,10 @@ int softmax_rows(const Softmax *s);
 Value softmax_score(const Softmax *s, int row, int column);
 
 Softmax softmax_begin(Emitter *e, Product scores, Product mixed);
-void softmax_weigh(Emitter *e, const Softmax *s); /* turns the logits into weights, in place */
-void softmax_decay(Emitter *e, const Softmax *s); /* before those weights are added to `mixed` */
-void softmax_end(Emitter *e, const Softmax *s);   /* divides `mixed` by the sums */
+void softmax_weigh(Emitter *e, const Softmax *s);         /* turns the logits into weights, in place */
+void softmax_decay(Emitter *e, const Softmax *s);         /* before those weights are added to `mixed` */
+void softmax_end(Emitter *e, const Softmax *s);           /* divides `mixed` by the sums */
+Value softmax_sum(Emitter *e, const Softmax *s, int row); /* over all its columns */
+
+/* Over each run of `lanes` threads, a power of two. All of them get the result. */
+Value reduce_lanes(Emitter *e, Op op, Type type, Value value, int lanes);

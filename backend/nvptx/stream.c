@@ -2,35 +2,49 @@
  * the weights in place, their running maxima and sums, and their weighted values. While some warps are in the
  * softmax, others keep the tensor cores busy. */
 #include "backend/stream.h"
-#include "backend/nvptx/softmax.h"
-#include "ir/plan/gpu/stream.h"
+#include "backend/nvptx/combine.h"
 
 /* A tile of queries. */
 typedef struct Job {
     const GpuStream *plan;
-    const Index *round, *batch, *query;
+    const Index *round, *batch, *split, *query;
     KeyBlocks blocks;
     Loop loop;
     Branch exists;
 } Job;
 
+/* The blocks that the mask leaves are shared out evenly, however few they are. */
+static void take_share(Emitter *e, Job *job) {
+    IndexPool *pool = e->pool;
+    KeyBlocks *blocks = &job->blocks;
+    const Index *first = blocks->first, *count = index_sub(pool, blocks->end, first);
+    const Index **bounds[] = {&blocks->first, &blocks->end};
+    for (int i = 0; i < 2; i++) {
+        const Index *passed = index_product(pool, count, index_offset(pool, job->split, i));
+        *bounds[i] = known_below(e, index_add(pool, first, index_div(pool, passed, job->plan->splits)),
+                                 ceil_div(job->plan->stream->keys, job->plan->keys) + 1);
+    }
+}
+
 static Job jobs_begin(Emitter *e, const GpuStream *plan) {
     IndexPool *pool = e->pool;
     int group = plan->group;
-    Job job = {plan, .loop = loop_times(e, ceil_div(plan->tiles, e->launch.tiles * group) * group)};
+    Rounds rounds = block_rounds(e, ceil_div(plan->tiles, group), 1);
+    Job job = {plan, .loop = loop_begin(e, index_constant(pool, 0), index_scale(pool, rounds.count, group))};
     job.round = job.loop.counter;
-    const Index *number = index_scale_add(pool, index_div(pool, job.round, group), e->launch.tiles, e->tile);
-    number = index_scale_add(pool, number, group, index_mod(pool, job.round, group));
+    const Index *number = index_scale_add(pool, round_job(e, rounds, index_div(pool, job.round, group)),
+                                          group, index_mod(pool, job.round, group));
     job.exists = if_begin(e, emit_condition(e, index_below(pool, number, plan->tiles)));
-    number = emit_variable(e, emit_index(e, number, number->hi > INT32_MAX ? 64 : 32), 0, plan->tiles - 1);
-    job.batch = index_div(pool, number, plan->query_blocks);
+    number = known_below(e, number, plan->tiles);
+    job.batch = index_div(pool, number, plan->query_blocks * plan->splits);
+    job.split = index_mod(pool, index_div(pool, number, plan->query_blocks), plan->splits);
     /* Later queries see more under a causal mask, so they go first, or are paired with early ones. */
     const Index *place = index_mod(pool, number, plan->query_blocks), *early = index_div(pool, place, group);
     const Index *late = index_sub(pool, index_constant(pool, plan->query_blocks - 1), early);
     const Index *block = index_choose(pool, index_mod(pool, place, group), early, late);
-    block = emit_variable(e, emit_index(e, block, 32), 0, plan->query_blocks - 1);
-    job.query = index_scale(pool, block, plan->queries);
+    job.query = index_scale(pool, known_below(e, block, plan->query_blocks), plan->queries);
     job.blocks = stream_key_blocks(&e->mapper, plan->stream, job.batch, job.query, plan->queries, plan->keys);
+    if (plan->splits > 1) take_share(e, &job);
     return job;
 }
 
@@ -207,8 +221,12 @@ static void consume(Emitter *e, const void *context, const Queue *queues, Worker
     queue_wait(e, &queues[RING_Q], job.round);
     (plan->overlaps ? visit_overlapped : visit_in_order)(e, &v);
     queue_release(e, &queues[RING_Q], worker, job.round);
-    softmax_end(e, &v.softmax);
-    emit_drain(e, &plan->drain, &mixed, store_results, &job);
+    if (plan->splits > 1) {
+        store_partials(e, plan, &v.softmax, job.split, job.batch, job.query);
+    } else {
+        softmax_end(e, &v.softmax);
+        emit_drain(e, &plan->drain, &mixed, store_results, &job);
+    }
     jobs_end(e, &job);
 }
 

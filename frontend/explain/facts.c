@@ -156,7 +156,7 @@ static void put_cost(const Compilation *c, json_t *kernel, const Event *event, c
     double bytes = (double)traffic.bytes_read + (double)traffic.bytes_written;
     double moving = bytes / c->target.bytes_per_second;
     double computing = (double)traffic.flops / peak_flops(c, event->instr), working = fmax(moving, computing);
-    put_count(kernel, "launches", event->launches);
+    put_count(kernel, "launches", event->launches * (figures->launch.combining_tiles ? 2 : 1));
     put_count(kernel, "bytes_read", event->launches * (double)traffic.bytes_read);
     put_count(kernel, "bytes_written", event->launches * (double)traffic.bytes_written);
     put_count(kernel, "bytes_requested",

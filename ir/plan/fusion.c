@@ -55,6 +55,11 @@ bool fusion_is_workspace(const Instr *fusion, int result) {
     return attr_is(fusion_result(fusion, result), ATTR_PLACE, "workspace");
 }
 
+int64_t fusion_workspace_bytes(const Instr *fusion) {
+    int last = fusion_result_count(fusion) - 1;
+    return fusion_is_workspace(fusion, last) ? shape_bytes(shape_leaf(fusion->shape, last)) : 0;
+}
+
 bool fusion_updates_slice(const Instr *fusion, int result) {
     const Instr *update = fusion_result(fusion, result);
     return update->op == OP_DYNAMIC_UPDATE_SLICE && update->operands[0]->op == OP_PARAMETER &&

@@ -48,6 +48,7 @@ int fusion_result_count(const Instr *fusion);
 Instr *fusion_result(const Instr *fusion, int result);     /* in the body */
 int fusion_in_place(const Instr *fusion, int result);      /* the operand, or -1 */
 bool fusion_is_workspace(const Instr *fusion, int result); /* memory for the kernel's own use */
+int64_t fusion_workspace_bytes(const Instr *fusion);       /* of its last result, if that is one; else 0 */
 /* Whether the result is a dynamic-update-slice of which only the update is written. */
 bool fusion_updates_slice(const Instr *fusion, int result);
 

@@ -12,6 +12,10 @@ static const LaunchReader readers[FUSION_FOREIGN + 1][2] = {
     [FUSION_PREFIX] = {prefix_launch, prefix_launch},
 };
 
+bool fusion_combines(const Target *target, const Instr *fusion) {
+    return target->gpu && fusion_kind(fusion) == FUSION_STREAM && attr_int(fusion, ATTR_SPLITS, 1) > 1;
+}
+
 Status fusion_launch(Arena *scratch, const Target *target, const Instr *fusion, Launch *launch) {
     FusionKind kind = fusion_kind(fusion);
     const Instr *hero = fusion_hero(fusion);

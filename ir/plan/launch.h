@@ -10,9 +10,12 @@ typedef struct Launch {
     int cluster;             /* blocks in a cluster; 0: none */
     int64_t scratch_bytes;   /* shared memory of a block, or a CPU thread's buffer */
     int64_t requested_bytes; /* loaded and stored, re-reads across tiles included; 0: nothing is read twice */
+    int64_t combining_tiles; /* of a second launch, which combines the first one's partial results; 0: none */
+    int combining_threads;
 } Launch;
 
 MUST_USE Status fusion_launch(Arena *scratch, const Target *target, const Instr *fusion, Launch *launch);
+bool fusion_combines(const Target *target, const Instr *fusion); /* whether it has a second launch */
 
 /* One for each kind, called by `fusion_launch`. */
 MUST_USE Status rows_launch(Arena *scratch, const Target *target, const Instr *fusion, Launch *launch);

@@ -339,7 +339,7 @@ Read stream_result(const Mapper *mapper, const Stream *s, const Index *b, const 
 }
 
 bool stream_supported(const Target *target, const Stream *stream) {
-    if (target->gpu) return gpu_stream_supported(stream) && !gpu_stream_starves(target, stream);
+    if (target->gpu) return gpu_stream_supported(stream) && !gpu_stream_starves(stream);
     return type_is_float(stream->scores->shape->type) && type_is_float(stream->hero->shape->type) &&
            stream->depth <= 512 && stream->width <= 512;
 }

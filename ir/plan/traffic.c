@@ -128,7 +128,7 @@ static Traffic fusion_traffic(Arena *arena, const Instr *fusion) {
         int64_t bytes = all ? shape_bytes(shape) : touched_bytes(pool, shape, accesses[i], &traffic.bound);
         int64_t *total = result < 0 ? &traffic.bytes_read : &traffic.bytes_written;
         *total = saturating_add(*total, bytes);
-        /* A scatter reads back what it began its result with, and a sort its workspace. */
+        /* A scatter reads back what it began its result with, and any kernel its workspace. */
         if (result >= 0 && scatters && all)
             traffic.bytes_read += min64(
                 bytes,
@@ -142,6 +142,26 @@ static Traffic fusion_traffic(Arena *arena, const Instr *fusion) {
     FOR_EACH_INSTR (instr, body)
         traffic_add(&traffic, (Traffic){.flops = instr_flops(instr), .extra_work = extra_work(instr)}, 1);
     return traffic;
+}
+
+Traffic take_combining_traffic(Arena *scratch, const Instr *fusion, Traffic *whole) {
+    Arena *arena = arena_child(scratch);
+    IndexPool *pool = index_pool_create(arena);
+    Walker *after = walker_create(pool);
+    walk_epilogue(after, fusion, coord_variables(pool, shape_dims(fusion_hero(fusion)->shape)));
+    int64_t workspace = fusion_workspace_bytes(fusion);
+    Traffic second = {workspace, whole->bytes_written - workspace, .bound = true};
+    whole->bytes_read -= workspace;
+    whole->bytes_written = workspace;
+    for (int i = 0; i < fusion->operand_count; i++) {
+        AccessList reads = {0};
+        for (const Access *a = after->accesses.at; a < after->accesses.at + after->accesses.count; a++)
+            if (a->operand == i) PUSH(arena, reads, *a);
+        if (reads.count)
+            second.bytes_read += touched_bytes(pool, fusion->operands[i]->shape, reads, &second.bound);
+    }
+    arena_destroy(arena);
+    return second;
 }
 
 Traffic kernel_traffic(Arena *scratch, const Instr *instr) {

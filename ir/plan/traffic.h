@@ -16,6 +16,8 @@ bool traffic_is_worth_threads(const Target *target, Traffic traffic); /* of a CP
 
 /* Of a fusion. Anything else that writes buffers is taken to move all of its operands and results. */
 Traffic kernel_traffic(Arena *scratch, const Instr *instr);
+/* Of a fusion's second launch: the workspace and the epilogue. Leaves that of the first in `whole`. */
+Traffic take_combining_traffic(Arena *scratch, const Instr *fusion, Traffic *whole);
 
 /* How many distinct elements of an array the accesses touch. If data decides that, or counting would take too
  * long, it is an upper bound and `*bound` is set. */

@@ -2,6 +2,10 @@
 
 #include "ir/plan/gemm.h"
 
+#include <math.h>
+
+static const double MOST_SHARES = 1.5; /* of the memory's bandwidth, that one multiprocessor can draw */
+
 Engine gpu_engine(const PassContext *context, const Instr *hero, Type operand, Type result) {
     const Target *target = context->target;
     Engine engine = target->has_wgmma ? ENGINE_WGMMA : target->has_mma ? ENGINE_MMA : ENGINE_FMA;
@@ -39,4 +43,8 @@ void gpu_settle_feeds(Arena *arena, Instr *fusion, int ring_count, const Ring *r
 int64_t gpu_block_count(const Target *target, int64_t tiles, int cluster) {
     int64_t most = target->max_chip ? target->processors : INT32_MAX;
     return min64(tiles, most / cluster * cluster);
+}
+
+double gpu_memory_seconds(const Target *target, double bytes, double blocks) {
+    return bytes / target->bytes_per_second * fmax(1, target->processors / (MOST_SHARES * blocks));
 }

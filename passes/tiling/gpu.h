@@ -16,5 +16,8 @@ void gpu_settle_feeds(Arena *arena, Instr *fusion, int ring_count, const Ring *r
 /* A grid that stays resident where the target's multiprocessors are known; else one block for each tile. */
 int64_t gpu_block_count(const Target *target, int64_t tiles, int cluster);
 
+/* The time that a grid of so many blocks takes to draw the bytes from memory. */
+double gpu_memory_seconds(const Target *target, double bytes, double blocks);
+
 /* The estimated time of a contraction of operands in memory, with k cut into `splits` more of the batch. */
 double gpu_contraction_seconds(const PassContext *context, Instr *instr, int64_t splits);

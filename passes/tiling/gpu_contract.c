@@ -77,6 +77,10 @@ static bool fits_registers(const Problem *p, const Candidate *c) {
     return roomy || sums <= MOST_SUMS_BESIDE_COMPUTING;
 }
 
+static double tile_count(const Problem *p, const Candidate *c) {
+    return (double)p->batch * (double)ceil_div(p->m, c->m) * (double)ceil_div(p->n, c->n);
+}
+
 static double seconds_with(const Problem *p, const Candidate *c) {
     const Target *target = p->target;
     double processors = target->processors, bytes = type_bytes(p->input), k = (double)p->k;
@@ -91,8 +95,7 @@ static double seconds_with(const Problem *p, const Candidate *c) {
     double share = fmin(1, c->warps_m * c->warps_n / 8.0); /* of the issue slots that one team can use */
     double draining = DRAIN_SECONDS + c->m * c->n * (DRAIN_OPERATIONS + p->epilogue_operations) /
                                           (share * target->flops_per_second / 2 / processors);
-    double tiles = (double)p->batch * (double)ceil_div(p->m, c->m) * (double)ceil_div(p->n, c->n);
-    double waves = ceil(tiles / processors), steps = fmax(multiplying, loading);
+    double tiles = tile_count(p, c), waves = ceil(tiles / processors), steps = fmax(multiplying, loading);
     double between = c->teams == 1 ? steps + draining : fmax(steps, (steps + draining) / 2);
     return fmin(tiles, processors) * BLOCK_SECONDS + (waves - 1) * between + steps + draining;
 }
@@ -116,7 +119,8 @@ double gpu_contraction_seconds(const PassContext *context, Instr *instr, int64_t
     p.batch *= splits;
     p.k /= splits;
     double bytes = (double)(shape_bytes(instr->operands[0]->shape) + shape_bytes(instr->operands[1]->shape));
-    return fmax(seconds_with(&p, best_candidate(&p, NO_INTS)), bytes / context->target->bytes_per_second);
+    const Candidate *best = best_candidate(&p, NO_INTS);
+    return fmax(seconds_with(&p, best), gpu_memory_seconds(context->target, bytes, tile_count(&p, best)));
 }
 
 /* The results should run along n, unless the operands decide. */

@@ -1,10 +1,17 @@
 /* Tiles a stream for a GPU: as many queries as there are warps to hold them, and as many keys as fit in the
- * registers and, twice over, in shared memory. */
+ * registers and, twice over, in shared memory. Where those tiles would leave the chip idle, their keys are
+ * split. */
 #include "ir/plan/gpu/stream.h"
 #include "passes/tiling/gpu.h"
 #include "passes/tiling/tiling.h"
 
+#include <math.h>
+
 enum { USUAL_STAGES = 4, FEWEST_KEYS = 16 };
+
+static const double EFFICIENCY = 0.6;   /* of the engine, beside a softmax */
+static const double START_BLOCKS = 1.5; /* of keys: the time that a tile takes to get going and to end */
+static const double WORTHWHILE = 0.85;  /* of the time without splits, since an estimate is only that */
 
 /* In order of preference. Warps have 16 queries each. */
 typedef struct Candidate {
@@ -64,13 +71,47 @@ static bool sight_depends_on_query(Arena *arena, const GpuStream *plan) {
     return index_depends_on(index_sub(pool, blocks.end, blocks.first), block);
 }
 
+static double seconds_when_split(const Problem *p, Candidate c, int64_t splits) {
+    const Target *target = p->target;
+    const Stream *s = p->stream;
+    double row = (double)(s->depth + s->width);
+    double rate = EFFICIENCY *
+                  (p->engine == ENGINE_FMA ? target->flops_per_second : target->matrix_flops_per_second) *
+                  fmin(1, (double)c.queries / (GROUP_WARPS * BLOCK_ROWS)) / target->processors;
+    double tiles = (double)(s->batch * ceil_div(s->queries, c.queries) * splits);
+    double blocks = START_BLOCKS + (double)ceil_div(ceil_div(s->keys, c.keys), splits);
+    double multiplying = ceil(tiles / target->processors) * blocks * 2 * c.queries * c.keys * row / rate;
+    double loading =
+        gpu_memory_seconds(target, (double)(s->batch * s->keys) * row * type_bytes(p->input), tiles);
+    double combining =
+        target->launch_seconds + 2 * (double)gpu_stream_workspace_bytes(s, splits) / target->bytes_per_second;
+    return fmax(multiplying, loading) + (splits > 1 ? combining : 0);
+}
+
+/* The fewest that make a block's share of the keys as short as it can be, with all blocks running at once. */
+static int64_t best_splits(const Problem *p, const GpuStream *plan) {
+    Candidate c = {plan->queries, plan->keys};
+    int64_t key_blocks = ceil_div(p->stream->keys, c.keys);
+    int64_t most = min64(min64(p->target->processors / plan->tiles, key_blocks), MAX_SPLITS);
+    if (most < 2) return 1;
+    int64_t splits = ceil_div(key_blocks, ceil_div(key_blocks, most));
+    return seconds_when_split(p, c, splits) < WORTHWHILE * seconds_when_split(p, c, 1) ? splits : 1;
+}
+
+static Status read_with_workspace(Arena *arena, const Problem *p, Instr *fusion, GpuStream *plan) {
+    int splits;
+    TRY(tiling_int(fusion, ATTR_SPLITS, 1, MAX_SPLITS, &splits));
+    reserve_workspace(arena, fusion, gpu_stream_workspace_bytes(p->stream, splits));
+    return gpu_stream_read(arena, p->target, fusion, plan);
+}
+
 static void settle_grid(Arena *arena, const Problem *p, Instr *fusion, const GpuStream *plan) {
     bool crowded = gpu_block_count(p->target, plan->tiles, 1) < plan->tiles;
     settle_int(fusion, ATTR_GROUP, crowded && sight_depends_on_query(arena, plan) ? 2 : 1);
     int64_t group = max64(attr_int(fusion, ATTR_GROUP, 1), 1);
     settle_int(fusion, ATTR_BLOCKS, gpu_block_count(p->target, ceil_div(plan->tiles, group), 1));
     bool resident = attr_int(fusion, ATTR_BLOCKS, 1) < plan->tiles;
-    int64_t key_blocks = ceil_div(p->stream->keys, plan->keys);
+    int64_t key_blocks = ceil_div(ceil_div(p->stream->keys, plan->keys), plan->splits);
     int stages = resident ? USUAL_STAGES : (int)min64(USUAL_STAGES, key_blocks);
     while (stages > 1 && !fits_scratch(p, (Candidate){plan->queries, plan->keys}, stages, resident)) stages--;
     settle_int(fusion, ATTR_STAGES, stages);
@@ -95,7 +136,12 @@ Status tile_gpu_stream(PassContext *context, Instr *fusion) {
     settle_ints(fusion, ATTR_WARPS, INTS(tile.count ? max64(tile.at[0] / BLOCK_ROWS, 1) : 1, 1));
     settle_int(fusion, ATTR_PRODUCERS, GROUP_WARPS);
     GpuStream plan;
-    TRY(gpu_stream_read(arena, context->target, fusion, &plan));
+    TRY(read_with_workspace(arena, &p, fusion, &plan));
+    int64_t splits = attr_find(fusion, ATTR_BLOCKS) ? 1 : best_splits(&p, &plan);
+    if (splits > 1) {
+        settle_int(fusion, ATTR_SPLITS, splits);
+        TRY(read_with_workspace(arena, &p, fusion, &plan));
+    }
     settle_grid(arena, &p, fusion, &plan);
     TRY(gpu_stream_read(arena, context->target, fusion, &plan));
     gpu_settle_feeds(arena, fusion, STREAM_RINGS, plan.rings);

@@ -15,6 +15,8 @@ MUST_USE Status tile_fusion(PassContext *context, Instr *fusion);
 /* Whether the kind's tiler fills in the rest around a tile that is given. */
 bool tiler_completes(const Target *target, const Instr *fusion);
 void withdraw_from_library(PassContext *context, Instr *fusion); /* if the library cannot run it */
+/* Appends a result that nothing reads, or enlarges it, so that buffer assignment finds room for it. */
+void reserve_workspace(Arena *scratch, Instr *fusion, int64_t bytes);
 
 /* moves.c: the neighbours of a tiled fusion's tiling. After a move that is refused, the fusion is of no use.
  */

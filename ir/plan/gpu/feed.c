@@ -156,7 +156,8 @@ static const Index *result_offset(const Mapper *mapper, const Matrix *result, co
     const Instr *fusion = result->fusion;
     int largest = 0;
     for (int i = 1; i < fusion_result_count(fusion); i++)
-        if (shape_bytes(shape_leaf(fusion->shape, i)) > shape_bytes(shape_leaf(fusion->shape, largest)))
+        if (!fusion_is_workspace(fusion, i) &&
+            shape_bytes(shape_leaf(fusion->shape, i)) > shape_bytes(shape_leaf(fusion->shape, largest)))
             largest = i;
     Read write = result->read(mapper, result->owner, any_of(mapper->pool, result->batch), m, n);
     *guard = write.guard;

@@ -2,7 +2,7 @@
 
 /* A tile holds whole rows of q, k and v, and a thread its share of 16 rows of sums. */
 enum { MAX_TILE = 1024, MAX_ROW_BYTES = 512 };
-enum { FEW_QUERIES = 64, MANY_KEYS = 4096 };
+enum { MANY_KEYS = 128, SECTOR_BYTES = 32, COMBINING_THREADS = 256 };
 
 static Read read_q(const Mapper *mapper, const void *stream, const Index *b, const Index *query,
                    const Index *d) {
@@ -37,8 +37,25 @@ bool gpu_stream_supported(const Stream *s) {
            max64(s->depth, s->width) * type_bytes(gpu_stream_operand_type(s)) <= MAX_ROW_BYTES;
 }
 
-bool gpu_stream_starves(const Target *target, const Stream *s) {
-    return s->queries <= FEW_QUERIES && s->keys >= MANY_KEYS && s->batch < target->processors / 6;
+bool gpu_stream_starves(const Stream *s) {
+    return type_bytes(gpu_stream_operand_type(s)) > 2 && s->queries <= BLOCK_ROWS && s->keys >= MANY_KEYS;
+}
+
+static int padded_width(const Stream *s) {
+    return (int)round_up(s->width, 2 * BLOCK_COLUMNS);
+}
+
+static int sum_bytes(const Stream *s) {
+    return type_bytes(type_accumulator(gpu_stream_operand_type(s)));
+}
+
+/* A row of partial results ends in a sector for its shift and its sum. */
+static int partial_columns(const Stream *s) {
+    return padded_width(s) + SECTOR_BYTES / sum_bytes(s);
+}
+
+int64_t gpu_stream_workspace_bytes(const Stream *s, int64_t splits) {
+    return splits > 1 ? splits * s->batch * s->queries * partial_columns(s) * sum_bytes(s) : 0;
 }
 
 int gpu_stream_query_stages(const Target *target, int64_t tile_bytes, bool resident) {
@@ -79,16 +96,32 @@ static Status read_grid(const Instr *fusion, GpuStream *plan) {
     const Stream *s = plan->stream;
     int blocks;
     plan->query_blocks = ceil_div(s->queries, plan->queries);
-    plan->tiles = s->batch * plan->query_blocks;
+    plan->tiles = s->batch * plan->query_blocks * plan->splits;
     TRY(tiling_int(fusion, ATTR_GROUP, 1, 2, &plan->group));
     int64_t most = min64(ceil_div(plan->tiles, plan->group), INT32_MAX);
     TRY(tiling_int(fusion, ATTR_BLOCKS, most, most, &blocks));
-    int64_t loaded = s->batch * s->queries * s->depth + plan->tiles * s->keys * (s->depth + s->width);
+    int64_t loaded = s->batch * (plan->splits * s->queries * s->depth +
+                                 plan->query_blocks * s->keys * (s->depth + s->width));
     plan->launch =
         (Launch){.tiles = blocks,
                  .requested_bytes = loaded * type_bytes(s->k->shape->type) + shape_bytes(fusion->shape)};
     plan->drain.overlays = blocks == plan->tiles;
     return OK;
+}
+
+static Status plan_combining(const Instr *fusion, GpuStream *plan) {
+    const Stream *s = plan->stream;
+    if (plan->splits == 1) return OK;
+    plan->partial_columns = partial_columns(s);
+    plan->combining_lanes = 1;
+    while (plan->combining_lanes * PARTIALS_AT_ONCE < plan->splits) plan->combining_lanes *= 2;
+    plan->launch.combining_threads = COMBINING_THREADS;
+    plan->launch.combining_tiles =
+        ceil_div(s->batch * s->queries * s->width * plan->combining_lanes, COMBINING_THREADS);
+    int64_t needed = gpu_stream_workspace_bytes(s, plan->splits);
+    if (fusion_workspace_bytes(fusion) >= needed && plan->launch.combining_tiles <= INT32_MAX) return OK;
+    return input_error(fusion->location, "fusion '%s': splits=%d needs a workspace of %lld bytes",
+                       fusion->name, plan->splits, (long long)needed);
 }
 
 Status gpu_stream_read(Arena *arena, const Target *target, const Instr *fusion, GpuStream *plan) {
@@ -111,12 +144,14 @@ Status gpu_stream_read(Arena *arena, const Target *target, const Instr *fusion, 
     plan->overlaps = attr_int(fusion, ATTR_OVERLAP, false) && crew->engine == ENGINE_WGMMA;
     plan->queries = tile[0], plan->keys = tile[1];
     plan->depth = (int)round_up(s->depth, engine_depth(crew->engine, crew->input));
-    plan->width = (int)round_up(s->width, 2 * BLOCK_COLUMNS);
+    plan->width = padded_width(s);
     TRY(crew_check_product(fusion, crew, plan->queries, plan->keys, plan->depth));
     TRY(crew_check_product(fusion, crew, plan->queries, plan->width, plan->keys));
     Matrix result = {fusion, s->hero, s->batch, s->queries, s->width, read_result, s};
     plan->drain = drain_plan(arena, &result, crew->sum, plan->width);
+    TRY(tiling_int(fusion, ATTR_SPLITS, 1, MAX_SPLITS, &plan->splits));
     TRY(read_grid(fusion, plan));
+    TRY(plan_combining(fusion, plan));
     TRY(read_rings(arena, target, fusion, plan));
     bool bulk = true;
     for (int i = 0; i < STREAM_RINGS; i++) bulk &= ring_is_bulk(&plan->rings[i]);
