@@ -83,6 +83,7 @@ backend_sources = files(
   'nvptx/threads.c',
   'prefix.c',
   'processors.c',
+  'rows/excerpts.c',
   'rows/maps.c',
   'rows/nest.c',
   'rows/prefetch.c',

@@ -40,6 +40,7 @@ ir_sources = files(
   'plan/cpu_contract.c',
   'plan/cpu_stream.c',
   'plan/dims.c',
+  'plan/excerpts.c',
   'plan/footprint.c',
   'plan/fusion.c',
   'plan/fusion_check.c',

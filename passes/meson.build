@@ -60,6 +60,7 @@ passes_sources = files(
   'split_contractions.c',
   'tiling/cpu_contract.c',
   'tiling/cpu_stream.c',
+  'tiling/excerpts.c',
   'tiling/gpu.c',
   'tiling/gpu_contract.c',
   'tiling/gpu_stream.c',

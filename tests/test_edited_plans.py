@@ -93,6 +93,15 @@ PROGRAMS = {
     "columns": """x = s32[44,72] parameter(0)  zero = s32[] constant(0)
         r = reduce(x, zero), dimensions={0}, to_apply=add  b = s32[44,72] broadcast(r), dimensions={1}
         ROOT y = xor(x, b)""",
+    "gain": """x = s16[21,203] parameter(0)  g = s8[203] parameter(1)  zero = s32[] constant(0)
+        w = s32[21,203] convert(x)  r = reduce(w, zero), dimensions={1}, to_apply=add
+        b = s32[21,203] broadcast(r), dimensions={0}  c = s8[21,203] broadcast(g), dimensions={1}
+        d = s32[21,203] convert(c)  s = subtract(w, b)  ROOT y = multiply(s, d)""",
+    "neighbours": """x = s64[9,75] parameter(0)  zero = s64[] constant(0)
+        a = pad(x, zero), padding=1_-1x-2_2  b = pad(x, zero), padding=-1_1x3_-3  ROOT y = xor(a, b)""",
+    "halves": """x = s32[26,4,32] parameter(0)  a = slice(x), slice={[0:26], [0:4], [0:16]}
+        b = slice(x), slice={[0:26], [0:4], [16:32]}  s = subtract(a, b)  t = add(a, b)
+        ROOT y = concatenate(s, t), dimensions={2}""",
     "turn": "x = s32[3,40,68] parameter(0)  t = transpose(x), dimensions={0,2,1}  ROOT y = multiply(t, t)",
     "prefix": "x = s32[37,70] parameter(0)  zero = s32[] constant(0)  "
     "ROOT y = prefix(x, zero), dimensions={1}, to_apply=add",
@@ -135,6 +144,10 @@ def edit(rng, line, warp):
     if "loops=" in line:
         line = edit_sweep(rng, line) if rng.random() < 0.8 else line
         return line.replace("place=memory", rng.choice(["place=memory", "place=scratch"]))
+    if warp > 1 and re.search(r"\[\d[^=]* parameter\(", line) and rng.random() < 0.5:
+        return f"{line}, place=scratch"
+    if "kind=rows" in line and rng.random() < 0.5:
+        line += f", blocks={rng.randint(1, 3)}"
     tile = re.search(r"tile={([\d,]+)}", line)
     if not tile:
         return line

@@ -83,8 +83,18 @@ static LLVMTypeRef native_type(Emitter *e, Type type, int lanes) {
     return lanes == 1 ? half : LLVMVectorType(half, lanes);
 }
 
+/* A GPU's conversion would first move the upper of a pair down, only to shift it up again. */
+static Value widen_bf16_pairs(Math m, Value value) {
+    Math pairs = {m.e, TYPE_S32, m.lanes / 2};
+    Value both = as_word(pairs, value), *parts = NEW_ARRAY(m.e->arena, Value, m.lanes);
+    Value lower = shift_left(pairs, both, 16), upper = word_and(pairs, both, word(pairs, -(1 << 16)));
+    for (int i = 0; i < m.lanes; i++) parts[i] = emit_lanes(m.e, i % 2 ? upper : lower, i / 2, 1);
+    return as_real(m, emit_join(m.e, m.lanes, parts));
+}
+
 static Value widen(Emitter *e, Value value, Type from) {
     Math m = {e, TYPE_F32, value_lanes(value)};
+    if (e->target->gpu && from == TYPE_BF16 && m.lanes % 2 == 0) return widen_bf16_pairs(m, value);
     LLVMTypeRef native = native_type(e, from, m.lanes);
     if (native)
         return LLVMBuildFPExt(e->builder, LLVMBuildBitCast(e->builder, value, native, ""),
@@ -141,8 +151,43 @@ static Value float_to_integer(Emitter *e, Value x, Type from, Type to) {
                   inside);
 }
 
+/* Each byte of the words as the low byte of a 16-bit float whose high byte is `top`. */
+static Value under_byte(Math words, Value bytes, int top, Type to) {
+    Emitter *e = words.e;
+    Value *pairs = NEW_ARRAY(e->arena, Value, 2 * words.lanes);
+    for (int i = 0; i < 2 * words.lanes; i++) {
+        Value arguments[] = {emit_lanes(e, bytes, i / 2, 1), emit_integer(e, 32, top),
+                             emit_integer(e, 32, i % 2 ? 0x4342 : 0x4140)};
+        pairs[i] = emit_intrinsic(e, "llvm.nvvm.prmt", 0, NULL, COUNT_OF(arguments), arguments);
+    }
+    return as_real((Math){e, to, 4 * words.lanes}, emit_join(e, 2 * words.lanes, pairs));
+}
+
+/* Bytes to 16-bit floats on a GPU, four at a time: a byte goes into the significand of a power of two, which
+ * is then taken off. bf16 has room for seven bits, so the sign goes into what is taken off. */
+static Value bytes_to_halves(Emitter *e, Value a, Type from, Type to) {
+    enum { F16_1024 = 0x64, BF16_128 = 0x43, SIGNS = (int32_t)0x80808080 };
+    Math m = {e, to, value_lanes(a)}, words = {e, TYPE_S32, m.lanes / 4};
+    Value bytes = as_word(words, a);
+    bool is_signed = type_is_signed(from);
+    if (to == TYPE_F16)
+        return subtract(
+            m, under_byte(words, word_xor(words, bytes, word(words, is_signed ? SIGNS : 0)), F16_1024, to),
+            real(m, is_signed ? 1024 + 128 : 1024));
+    Value low = under_byte(words, word_and(words, bytes, word(words, ~SIGNS)), BF16_128, to);
+    if (!is_signed) return subtract(m, low, real(m, 128));
+    return subtract(m, low, under_byte(words, word_and(words, bytes, word(words, SIGNS)), BF16_128, to));
+}
+
+static bool suits_bytes_to_halves(Type from, Type to, int lanes) {
+    return lanes % 4 == 0 && type_bytes(from) == 1 &&
+           (to == TYPE_F16 || (to == TYPE_BF16 && from != TYPE_U8));
+}
+
 static Value integer_to_float(Emitter *e, Value a, Type from, Type to) {
     if (from == TYPE_PRED) return emit_select(e, a, emit_number(e, to, 1), emit_number(e, to, 0));
+    if (e->target->gpu && suits_bytes_to_halves(from, to, value_lanes(a)))
+        return bytes_to_halves(e, a, from, to);
     /* f32 would round first where a narrow type with its range is still finite. */
     bool rounds_twice =
         type_bits(from) > 16 && type_bits(to) < 32 && type_float_format(to).exponent_bits == 8;

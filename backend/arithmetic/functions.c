@@ -57,8 +57,10 @@ static Value gpu_exp(Math m, Value x) {
         return multiply(m, root, root);
     }
     double offset = ROUNDER + BIAS;
-    Value rounded =
-        float_clamp(m, multiply_add(m, x, real(m, M_LOG2E), real(m, offset)), offset - 126, offset + 127);
+    /* The exponent, from -126 to 126. Saturating to [0, 1] is free, where a clamp takes two instructions. */
+    Value share = approximate(m, "llvm.nvvm.saturate.f",
+                              multiply_add(m, x, real(m, M_LOG2E / 252), real(m, 0.5)), NULL);
+    Value rounded = multiply_add(m, share, real(m, 252), real(m, offset - 126));
     Value rest = multiply_add(m, x, real(m, M_LOG2E), subtract(m, real(m, offset), rounded));
     rest = multiply_add(m, x, real(m, M_LOG2E - (float)M_LOG2E), rest);
     return multiply(m, gpu_exp2(m, rest), exponent_field(m, rounded));

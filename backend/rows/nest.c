@@ -182,22 +182,31 @@ static void emit_tail(RowsEmitter *r, int a) {
     if (last_origin) if_end(e, &last);
 }
 
-static void emit_axis(RowsEmitter *r, int a) {
+/* The innermost loop's whole trips need no guard, and its last takes only the steps that are left. */
+static void emit_gpu_axis(RowsEmitter *r, int a) {
+    IndexPool *pool = r->e->pool;
+    const SweepAxis *axis = &r->sweep->axes[a];
+    bool peeled = r->sweep->peeled && a == r->sweep->lanes;
+    int64_t step = axis_step(axis), length = peeled ? middle_of(axis) : min64(axis->span, axis->extent);
+    bool shortened = a == r->sweep->axis_count - 1 && axis->row < 0;
+    int64_t trips = shortened ? length / step : ceil_div(length, step);
+    emit_trips(r, a, index_constant(pool, 0), index_constant(pool, trips), axis->unroll);
+    if (trips * step < length) {
+        const Index *first = index_constant(pool, trips * step);
+        r->trips[a] = (Trip){first, first, (int)ceil_div(length % step, step / axis->unroll), axis->vector};
+        emit_loops(r, a + 1);
+    }
+    for (int64_t done = 0; peeled && done < axis->extent - length; done += axis->threads) {
+        r->trips[a] = (Trip){index_constant(pool, done), index_constant(pool, done), 1, 1, .leftover = true};
+        emit_loops(r, a + 1);
+    }
+}
+
+static void emit_cpu_axis(RowsEmitter *r, int a) {
     IndexPool *pool = r->e->pool;
     const SweepAxis *axis = &r->sweep->axes[a];
     const Index *zero = index_constant(pool, 0);
     int64_t step = axis_step(axis), span = min64(axis->span, axis->extent);
-    if (r->e->target->gpu) {
-        bool peeled = r->sweep->peeled && a == r->sweep->lanes;
-        emit_trips(r, a, zero, index_constant(pool, ceil_div(peeled ? middle_of(axis) : span, step)),
-                   axis->unroll);
-        for (int64_t done = 0; peeled && done < axis->extent - middle_of(axis); done += axis->threads) {
-            r->trips[a] =
-                (Trip){index_constant(pool, done), index_constant(pool, done), 1, 1, .leftover = true};
-            emit_loops(r, a + 1);
-        }
-        return;
-    }
     const Index *length = index_min(pool, index_constant(pool, span),
                                     index_sub(pool, index_constant(pool, axis->extent), origin_of(r, axis)));
     const Index *whole = index_div(pool, length, step);
@@ -244,7 +253,7 @@ static void emit_loops(RowsEmitter *r, int a) {
     if (a == r->sweep->axis_count)
         emit_body(r);
     else
-        emit_axis(r, a);
+        (r->e->target->gpu ? emit_gpu_axis : emit_cpu_axis)(r, a);
     if (accumulates) reduce_end(r);
 }
 
@@ -262,17 +271,9 @@ static void note_long_runs(RowsEmitter *r) {
         result->long_runs = min64(lanes->span, lanes->extent) * type_bytes(result->type) >= LONG_RUN_BYTES;
 }
 
-void emit_rows(Emitter *e) {
-    RowsEmitter *r = NEW(e->arena, RowsEmitter);
-    r->e = e;
-    Status status = rows_read(e->pool, e->target, e->fusion, &r->plan);
-    if (status) fail(status);
-    int64_t grid[MAX_RANK];
-    for (int i = 0; i < r->plan.rows.count; i++) grid[i] = ceil_div(r->plan.rows.at[i], r->plan.tile.at[i]);
-    Coord tile = index_unflatten(e->pool, r->plan.rows.count, grid, e->tile);
-    for (int i = 0; i < r->plan.rows.count; i++)
-        r->origins[i] = index_scale(e->pool, tile[i], r->plan.tile.at[i]);
-
+static void emit_sweeps(RowsEmitter *r, const Index *tile) {
+    Emitter *e = r->e;
+    r->origins = rows_origins(e->pool, &r->plan, tile);
     for (int w = 0; w < r->plan.sweeps.count; w++) {
         r->sweep = r->plan.sweeps.at[w];
         prefetch_begin(r);
@@ -283,4 +284,35 @@ void emit_rows(Emitter *e) {
             if (r->sweep->stages.at[s]->in_scratch)
                 emit_supply(e, r->sweep->stages.at[s]->instr, read_scratch, r);
     }
+}
+
+/* One barrier starts a round: its excerpts have arrived, and the round before is done with scratch. */
+static void emit_round(RowsEmitter *r, const Index *round) {
+    Emitter *e = r->e;
+    int64_t tiles = r->plan.tiles, blocks = r->plan.launch.tiles;
+    const Index *tile = restate(e, index_scale_add(e->pool, round, blocks, e->tile), 1, 0, tiles - 1);
+    excerpts_await(r, tile, round);
+    if (e->target->gpu && (r->plan.excerpts.count || (blocks < tiles && r->plan.launch.scratch_bytes)))
+        emit_barrier(e);
+    if (blocks < tiles && r->plan.excerpts.count) {
+        const Index *next = index_offset(e->pool, tile, blocks);
+        Branch more = if_begin(e, emit_condition(e, index_below(e->pool, next, tiles)));
+        excerpts_fetch(r, restate(e, next, 1, 0, tiles - 1), index_offset(e->pool, round, 1));
+        if_end(e, &more);
+    }
+    emit_sweeps(r, tile);
+}
+
+void emit_rows(Emitter *e) {
+    RowsEmitter *r = NEW(e->arena, RowsEmitter);
+    r->e = e;
+    Status status = rows_read(e->pool, e->target, e->fusion, &r->plan);
+    if (status) fail(status);
+    const Index *zero = index_constant(e->pool, 0);
+    const Index *later = index_sub(e->pool, index_constant(e->pool, r->plan.tiles - 1), e->tile);
+    excerpts_fetch(r, e->tile, zero);
+    Loop rounds =
+        loop_begin(e, zero, index_offset(e->pool, index_div(e->pool, later, r->plan.launch.tiles), 1));
+    emit_round(r, rounds.counter);
+    loop_end(e, &rounds);
 }

@@ -3,12 +3,6 @@
 #include "backend/rows/rows.h"
 
 #include "ir/layout/storage.h"
-#include "ir/plan/access.h"
-
-static bool is_kept(void *plan, const Instr *instr) {
-    const Stage *stage = ((const RowsPlan *)plan)->stage_of[instr->id];
-    return stage && stage->in_scratch;
-}
 
 static const Index *offset_at(IndexPool *pool, const Index *offset, const Index *position, int64_t value) {
     return index_substitute(pool, offset, position, index_constant(pool, value));
@@ -24,16 +18,9 @@ void prefetch_begin(RowsEmitter *r) {
     int64_t elements = shape_elements(source->stages.at[0]->domain), distance = r->sweep->prefetch.at[1];
     r->ahead = NEW_ARRAY(e->arena, const Index *, e->fusion->operand_count);
     r->ahead_of = index_variable(e->pool, "position", 0, elements - 1, NULL);
-    Walker *walker = walker_create(e->pool);
-    walker->stop = is_kept;
-    walker->context = &r->plan;
-    for (int s = 0; s < source->stages.count; s++) {
-        const Stage *stage = source->stages.at[s];
-        walk_stage(walker, stage->instr, stage->in_place,
-                   index_unflatten(e->pool, stage->domain->rank, stage->domain->dims, r->ahead_of));
-    }
+    AccessList reads = sweep_reads(e->pool, &r->plan, source, r->ahead_of);
     int64_t *foremost = NEW_ARRAY(e->arena, int64_t, e->fusion->operand_count);
-    for (const Access *a = walker->accesses.at; a < walker->accesses.at + walker->accesses.count; a++) {
+    for (const Access *a = reads.at; a < reads.at + reads.count; a++) {
         if (a->operand < 0 || 4 * shape_elements(a->value->shape) < elements) continue;
         const Index *offset = layout_offset(e->pool, access_shape(e->fusion, a), a->at);
         const Index *start = offset_at(e->pool, offset, r->ahead_of, 0);

@@ -136,7 +136,8 @@ static const Index *leads(const RowsEmitter *r, bool in_warp) {
 }
 
 /* Where a warp leaves an accumulator. `warp` NULL means this thread's own; `warps` gets their number. */
-static const Index *partial_slot(const RowsEmitter *r, const Point *point, const Index *warp, int *warps) {
+static const Index *partial_slot(const RowsEmitter *r, Type type, const Point *point, const Index *warp,
+                                 int *warps) {
     IndexPool *pool = r->e->pool;
     const Index *own = index_constant(pool, 0), *thread = own;
     int64_t threads = 1;
@@ -154,8 +155,12 @@ static const Index *partial_slot(const RowsEmitter *r, const Point *point, const
     }
     int width = r->sweep->axes[r->sweep->lanes].reduced ? 1 : accumulator_width(r);
     const Index *slot = index_offset(pool, warp ? warp : own, (int64_t)point->kept * *warps);
-    return index_scale_add(pool, index_scale_add(pool, slot, threads, thread), width,
-                           index_lane(pool, width));
+    /* A thread's lanes lie in pieces of one access, so that neighbouring threads meet in no bank. */
+    int piece = (int)min64(width, max64(1, r->e->target->vector_bytes / type_bytes(type)));
+    const Index *lane = index_lane(pool, width);
+    slot = index_scale_add(pool, slot, width / piece, index_div(pool, lane, piece));
+    return index_scale_add(pool, index_scale_add(pool, slot, threads, thread), piece,
+                           index_mod(pool, lane, piece));
 }
 
 static Buffer partials(const RowsEmitter *r, const Stage *stage, int leaf) {
@@ -165,9 +170,11 @@ static Buffer partials(const RowsEmitter *r, const Stage *stage, int leaf) {
 static void finish(RowsEmitter *r, const Stage *stage, const Point *point, Value *pair) {
     Emitter *e = r->e;
     for (int warp = 1, warps = stage->partial_offsets ? 2 : 1; warp < warps; warp++) {
-        const Index *slot = partial_slot(r, point, index_constant(e->pool, warp), &warps);
-        for (int leaf = 0; leaf < stage->leaves; leaf++)
+        for (int leaf = 0; leaf < stage->leaves; leaf++) {
+            const Index *slot =
+                partial_slot(r, stage_type(stage, leaf), point, index_constant(e->pool, warp), &warps);
             pair[stage->leaves + leaf] = emit_load(e, partials(r, stage, leaf), slot, NULL);
+        }
         combine(e, stage, pair);
     }
     Coord at = result_coord(r, stage, point);
@@ -183,7 +190,7 @@ static void finish(RowsEmitter *r, const Stage *stage, const Point *point, Value
 
 static bool repeats(const RowsEmitter *r) {
     for (int a = 0; a < r->sweep->inner; a++)
-        if (!index_is_constant(r->trips[a].first)) return true;
+        if (axis_trips(&r->sweep->axes[a]) > 1) return true;
     return false;
 }
 
@@ -264,7 +271,8 @@ void reduce_end(RowsEmitter *r) {
         pairs[i] = read_accumulators(r, i / count, i % count);
         fold_within_warp(r, stage, pairs[i]);
         for (int leaf = 0; leaf < stage->leaves && stage->partial_offsets; leaf++) {
-            emit_store(e, partials(r, stage, leaf), partial_slot(r, &points[i % count], NULL, &warps),
+            emit_store(e, partials(r, stage, leaf),
+                       partial_slot(r, stage_type(stage, leaf), &points[i % count], NULL, &warps),
                        leads(r, true), pairs[i][leaf]);
             warps_meet = true;
         }

@@ -24,7 +24,7 @@ typedef struct Point {
 typedef struct RowsEmitter {
     Emitter *e;
     RowsPlan plan;
-    const Index *origins[MAX_RANK]; /* of the tile, along each row axis */
+    Coord origins; /* of the tile, along each row axis */
     const Sweep *sweep;
     Trip trips[MAX_LOOPS];
     const Point *point;    /* being computed */
@@ -43,6 +43,10 @@ Buffer rows_scratch(const RowsEmitter *r, const Stage *stage, int leaf);
 
 /* maps.c */
 void rows_emit_trip(RowsEmitter *r);
+
+/* excerpts.c. A block's tiles are its rounds; `excerpts_await` needs a barrier after it. */
+void excerpts_fetch(RowsEmitter *r, const Index *tile, const Index *round);
+void excerpts_await(RowsEmitter *r, const Index *tile, const Index *round);
 
 /* prefetch.c: before a sweep, and at each point. */
 void prefetch_begin(RowsEmitter *r);

@@ -13,13 +13,17 @@
  *   interior={1,4095,1,2047}              a range of each loop; trips inside all of them get their own code
  *   prefetch={0,4096}                     prefetch what sweep 0 reads 4096 positions further on
  *
- * A stage with `place=scratch` is kept for later sweeps; any other map is computed again where it is used. */
+ * A stage with `place=scratch` is kept for later sweeps; any other map is computed again where it is used.
+ *
+ * On a GPU, a parameter with `place=scratch` is read from an excerpt in shared memory, and with `blocks=N` on
+ * the fusion each block takes every Nth tile. */
 #pragma once
 
+#include "ir/plan/access.h"
 #include "ir/plan/launch.h"
 #include "ir/plan/links.h"
 
-enum { MAX_LOOPS = 2 * MAX_RANK };
+enum { MAX_LOOPS = 2 * MAX_RANK, EXCERPT_CHUNK_BYTES = 16, EXCERPT_ALIGNMENT = 128 };
 
 typedef struct SweepAxis {
     int64_t extent, stride; /* a digit of the domain */
@@ -57,12 +61,24 @@ typedef struct Sweep {
     Ints interior, prefetch; /* as written; either may be empty */
 } Sweep;
 
+/* The range of an operand's memory that a tile reads. It may reach past the operand's ends. */
+typedef struct Excerpt {
+    int operand;
+    const Index *start; /* in terms of the plan's `tile_number`; a constant if all tiles read the same */
+    int64_t length;     /* in elements */
+    int swizzle;        /* the most chunks that a thread reads in a row */
+    int64_t scratch_offset, bytes;
+} Excerpt;
+
 typedef struct RowsPlan {
     const Instr *fusion;
     Ints rows, tile;
     LIST(Stage *) stages;
     Stage **stage_of; /* by instruction id; the get-tuple-elements of a reduce lead to it too */
     LIST(Sweep *) sweeps;
+    LIST(Excerpt *) excerpts;
+    int64_t tiles;            /* the launch has fewer if a block takes several */
+    const Index *tile_number; /* a variable */
     Launch launch;
 } RowsPlan;
 
@@ -83,8 +99,22 @@ bool stages_reduce_alike(const Stage *a, const Stage *b);
 bool axis_classify(const RowsPlan *plan, const Sweep *sweep, SweepAxis *axis);
 bool sweep_can_peel(const Sweep *sweep, int vector);
 int64_t axis_step(const SweepAxis *axis);             /* the positions that one trip of its loop covers */
+int64_t axis_trips(const SweepAxis *axis);            /* in one tile */
 int axis_warps(const SweepAxis *axis, int warp_size); /* how many warps its threads are spread over */
 
 /* Where a stage's element `at` lies in scratch, given the position within the tile along each row axis. */
 const Index *stage_scratch_offset(IndexPool *pool, const RowsPlan *plan, const Stage *stage,
                                   const Index *const *row_in_tile, Coord at);
+
+/* ---- excerpts.c ---- */
+
+AccessList sweep_reads(IndexPool *pool, const RowsPlan *plan, const Sweep *sweep, const Index *position);
+Coord rows_origins(IndexPool *pool, const RowsPlan *plan, const Index *tile); /* along each row axis */
+bool operand_allows_excerpt(const Instr *fusion, int operand);
+Excerpt *rows_find_excerpts(IndexPool *pool, const RowsPlan *plan); /* what each operand's would be */
+MUST_USE Status rows_read_excerpts(IndexPool *pool, const Target *target, RowsPlan *plan);
+/* 2 if the next tile's arrives while this tile's is in use; else 1. */
+int excerpt_copies(const RowsPlan *plan, const Excerpt *excerpt);
+/* Where the operand's element `offset` lies in a copy of the excerpt that begins at `start`. */
+const Index *excerpt_scratch_offset(IndexPool *pool, const Excerpt *excerpt, Type type, const Index *start,
+                                    const Index *offset);

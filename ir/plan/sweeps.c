@@ -7,6 +7,10 @@ int64_t axis_step(const SweepAxis *axis) {
     return (int64_t)axis->threads * axis->unroll * axis->vector;
 }
 
+int64_t axis_trips(const SweepAxis *axis) {
+    return ceil_div(min64(axis->span, axis->extent), axis_step(axis));
+}
+
 bool sweep_can_peel(const Sweep *sweep, int vector) {
     const SweepAxis *lanes = &sweep->axes[sweep->lanes];
     return lanes->row < 0 && lanes->stride == 1 && lanes->reduced == sweep->reduces &&
@@ -261,13 +265,17 @@ Status rows_read_tile(RowsPlan *plan) {
     if (plan->tile.count != plan->rows.count)
         return input_error(fusion->location, "tile= needs %d numbers, one for each row axis",
                            plan->rows.count);
-    plan->launch.tiles = 1;
+    plan->tiles = 1;
     for (int i = 0; i < plan->rows.count; i++) {
         if (plan->tile.at[i] < 1 || plan->tile.at[i] > INT32_MAX)
             return input_error(fusion->location, "a tile of %lld along row axis %d is not from 1 to 2^31 - 1",
                                (long long)plan->tile.at[i], i);
-        plan->launch.tiles *= ceil_div(plan->rows.at[i], plan->tile.at[i]);
+        plan->tiles *= ceil_div(plan->rows.at[i], plan->tile.at[i]);
     }
+    plan->launch.tiles = attr_int(fusion, ATTR_BLOCKS, plan->tiles);
+    if (plan->launch.tiles < 1 || plan->launch.tiles > plan->tiles)
+        return input_error(fusion->location, "blocks=%lld is not from 1 to the %lld tiles",
+                           (long long)plan->launch.tiles, (long long)plan->tiles);
     return OK;
 }
 
@@ -301,6 +309,8 @@ Status rows_read(IndexPool *pool, const Target *target, const Instr *fusion, Row
         sweep->peeled = target && target->gpu && sweep_can_peel(sweep, sweep->axes[sweep->lanes].vector);
         for (int s = 0; s < sweep->stages.count; s++) TRY(check_order(plan, sweep->stages.at[s]));
     }
+    plan->tile_number = index_variable(pool, "tile", 0, plan->tiles - 1, NULL);
+    TRY(rows_read_excerpts(pool, target, plan));
     if (!target) return OK;
     place_in_scratch(arena, plan, target->warp_size);
     if (plan->launch.scratch_bytes > target->scratch_bytes)

@@ -98,6 +98,16 @@ static AccessList *accesses_by_buffer(IndexPool *pool, const Instr *fusion) {
     return lists;
 }
 
+bool operand_is_read_whole(IndexPool *pool, const Instr *fusion, int operand) {
+    const Computation *body = fusion_body(fusion);
+    if (find_whole(index_pool_arena(pool), body)[body->parameters.at[operand]->id]) return true;
+    const Shape *shape = fusion->operands[operand]->shape;
+    bool bound = false;
+    return touched_bytes(pool, shape, accesses_by_buffer(pool, fusion)[operand], &bound) ==
+               shape_bytes(shape) &&
+           !bound;
+}
+
 /* Then even an access of a fixed size may be dropped, or turn out not to need its index. */
 static bool follows_indices(const Computation *body) {
     FOR_EACH_INSTR (instr, body) {
@@ -126,6 +136,12 @@ static Traffic fusion_traffic(Arena *arena, const Instr *fusion) {
         all &= layout_element_bits(shape) >= 8 || shape_bytes(shape) == layout_storage_bytes(shape);
         if (!all && !accesses) accesses = accesses_by_buffer(pool, fusion);
         int64_t bytes = all ? shape_bytes(shape) : touched_bytes(pool, shape, accesses[i], &traffic.bound);
+        /* An excerpt takes all that lies between the reads. */
+        if (result < 0 && attr_is(body->parameters.at[i], ATTR_PLACE, "scratch") &&
+            bytes < shape_bytes(shape)) {
+            bytes = shape_bytes(shape);
+            traffic.bound = true;
+        }
         int64_t *total = result < 0 ? &traffic.bytes_read : &traffic.bytes_written;
         *total = saturating_add(*total, bytes);
         /* A scatter reads back what it began its result with, and any kernel its workspace. */

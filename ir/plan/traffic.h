@@ -19,6 +19,8 @@ Traffic kernel_traffic(Arena *scratch, const Instr *instr);
 /* Of a fusion's second launch: the workspace and the epilogue. Leaves that of the first in `whole`. */
 Traffic take_combining_traffic(Arena *scratch, const Instr *fusion, Traffic *whole);
 
+bool operand_is_read_whole(IndexPool *pool, const Instr *fusion, int operand); /* true only if it surely is */
+
 /* How many distinct elements of an array the accesses touch. If data decides that, or counting would take too
  * long, it is an upper bound and `*bound` is set. */
 int64_t footprint(IndexPool *pool, Ints dims, AccessList accesses, bool *bound);

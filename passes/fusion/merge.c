@@ -343,11 +343,25 @@ static void merge_with_siblings(Merger *m, InstrList *readers, Instr *stage) {
     }
 }
 
+/* Whether it reads across the lines of an array of some size. A tile can turn those in only one direction. */
+static bool transposes(const Graph *graph, const Group *group) {
+    enum { NOTICED_BYTES = 16 << 10 };
+    for (int i = 0; i < group->stages.count; i++) {
+        const SourceList *sources = &node_of(graph, group->stages.at[i])->sources;
+        for (const Source *s = sources->at; s < sources->at + sources->count; s++)
+            for (const Link *link = s->links.at; link < s->links.at + s->links.count; link++)
+                if (link->from == 1 && link->to > 1 && shape_bytes(s->value->shape) > NOTICED_BYTES)
+                    return true;
+    }
+    return false;
+}
+
 /* Small kernels of equal size share a launch, though they share no data. */
 static void merge_with_strangers(Merger *m, Table *latest, Instr *stage) {
     const Graph *graph = m->graph;
     Group *group = node_of(graph, stage)->group;
-    if (stage != group->stages.at[0] || group_seconds(graph, group) > 1.5 * graph->target->launch_seconds)
+    if (stage != group->stages.at[0] || group_seconds(graph, group) > 1.5 * graph->target->launch_seconds ||
+        transposes(graph, group))
         return;
     int64_t key[] = {domain_size(graph, stage), links_size(&group->rows)};
     Instr **other = (Instr **)table_slot(latest, key, sizeof key);

@@ -11,6 +11,7 @@ int tiling_move_count(const Instr *fusion) {
 
 /* All but what says how the tile is to be read. */
 static void forget_tiling(Instr *instr) {
+    if (instr->op == OP_PARAMETER) attr_remove(instr, ATTR_PLACE);
     for (AttrId id = ATTR_SWEEP; id < ATTR_IN_PLACE; id++)
         if (id != ATTR_ROWS && id != ATTR_SWAPPED && id != ATTR_ENGINE) attr_remove(instr, id);
 }

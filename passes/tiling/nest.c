@@ -177,11 +177,18 @@ static void cut_where_divided(RowsTiling *t, Nest *nest, bool cut_rows) {
     }
 }
 
+bool probe_is_reused(const Probe *probe, int along, int lanes) {
+    return !probe->write && !probe->scratch && probe->strides[along] == 0 && probe->strides[lanes] == 1;
+}
+
 /* Whether loops a and a + 1 are better as one. */
 static bool worth_joining(const RowsTiling *t, const Nest *nest, int a) {
     int64_t inner = nest->sweep.axes[a + 1].extent, width = t->target->vector_bytes / 4;
     bool contiguous = false;
     for (const Probe *probe = nest->probes.at; probe < nest->probes.at + nest->probes.count; probe++) {
+        /* A GPU's thread that steps along the outer loop keeps what it has read of, say, a bias. */
+        if (t->target->gpu && probe_is_reused(probe, a, a + 1) && inner % (width * t->target->warp_size) == 0)
+            return false;
         if (!probe->heavy) continue;
         for (int side = a; side <= a + 1; side++)
             if (probe->guarded >> side & 1 && nest->sweep.axes[side].extent <= SHORT_LOOP &&

@@ -54,6 +54,8 @@ const Index *nest_digits_position(const Nest *nest, int width, const Index **var
 void nest_find_interior(Nest *nest); /* interior.c; for loops that have their sizes */
 /* Whether vectors of this width along the lanes are contiguous and aligned. */
 bool probe_is_vector(const Nest *nest, const Probe *probe, int width);
+/* Whether it loads vectors along one loop, and the same ones at each step of another. */
+bool probe_is_reused(const Probe *probe, int along, int lanes);
 bool nest_is_heavy(const RowsTiling *t, const Nest *nest);
 int64_t nest_columns(const Nest *nest); /* of its domain, in each row */
 SweepAxis *nest_row_axis(Nest *nest, int row);
@@ -75,3 +77,6 @@ void settle_tile(RowsTiling *t, int64_t bytes);
 /* These set the tile and each loop's vector, threads and unrolling. */
 void size_for_cpu(RowsTiling *t);
 void size_for_gpu(RowsTiling *t);
+
+/* excerpts.c: for a GPU's fusion whose sweeps are written down. */
+MUST_USE Status choose_excerpts(RowsTiling *t);

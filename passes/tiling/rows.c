@@ -321,5 +321,5 @@ Status tile_rows(PassContext *context, Instr *fusion) {
     (t.target->gpu ? size_for_gpu : size_for_cpu)(&t);
     attr_set_ints(fusion, ATTR_TILE, (Ints){t.plan.rows.count, t.tile});
     for (int n = 0; n < t.nests.count; n++) write_nest(&t, &t.nests.at[n]->sweep);
-    return OK;
+    return t.target->gpu ? choose_excerpts(&t) : OK;
 }

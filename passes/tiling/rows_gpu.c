@@ -7,6 +7,8 @@ enum {
     TURNED_TILE = 64,
     HELD_ELEMENTS = 32, /* that a thread keeps of a row */
     UNROLLED_WORK = 2000,
+    REUSED_SHARE = 12,
+    MOST_REUSING_STEPS = 8,
 };
 
 /* The widest vector that most of the bytes can use. */
@@ -74,6 +76,47 @@ static int64_t tile_along_rows(RowsTiling *t, int vector) {
     while (team < target->max_threads && team < vectors && team * row_count(t) < to_fill) team *= 2;
     spread_rows(t, max64(1, BLOCK / team), NULL);
     return max64(team, BLOCK);
+}
+
+/* The row axis along which a thread's steps would load the most bytes alike; or NULL. `*steps` gets how many
+ * it takes to make those a small part of what it moves. */
+static const SweepAxis *reuse_axis(const Nest *nest, int64_t *steps) {
+    const Sweep *sweep = &nest->sweep;
+    const SweepAxis *best = NULL;
+    int64_t most = 0;
+    for (int a = 0; a < sweep->axis_count; a++) {
+        int64_t reused = 0, moved = 0;
+        for (const Probe *probe = nest->probes.at; probe < nest->probes.at + nest->probes.count; probe++) {
+            reused += probe_is_reused(probe, a, sweep->lanes) ? probe->element_bytes : 0;
+            moved += probe->strides[a] && probe->strides[sweep->lanes] ? probe->element_bytes : 0;
+        }
+        if (sweep->axes[a].row < 0 || sweep->axes[a].extent <= SHORT_LOOP || reused <= most) continue;
+        best = &sweep->axes[a];
+        most = reused;
+        *steps = power_of_two_above(ceil_div(REUSED_SHARE * reused, max64(moved, 1)));
+    }
+    return best;
+}
+
+/* A thread of a map takes one vector from each of several rows. Returns false if it would gain nothing. */
+static bool tile_for_reuse(RowsTiling *t, int vector) {
+    Nest *nest = t->main;
+    const SweepAxis *lanes = &nest->sweep.axes[nest->sweep.lanes];
+    int64_t steps = 1, along = gcd64(BLOCK, lanes->extent / vector);
+    const SweepAxis *rows = reuse_axis(nest, &steps);
+    if (!rows || nest_columns(nest) > 1 || lanes->extent % vector || along < t->target->warp_size / 2)
+        return false;
+    steps = min64(max64(steps, depth(nest, vector)), MOST_REUSING_STEPS);
+    while (steps > 1 &&
+           (nest->work * (double)(vector * steps) > UNROLLED_WORK || steps * BLOCK / along > rows->extent ||
+            nest->elements / vector < steps * BLOCK * 4 * t->target->processors))
+        steps /= 2;
+    if (steps == 1) return false;
+    spread_rows(t, 1, NULL);
+    t->tile[lanes->row] = along * vector;
+    t->tile[rows->row] = steps * BLOCK / along;
+    nest->sweep.axes[rows - nest->sweep.axes].unroll = (int)steps;
+    return true;
 }
 
 /* Neighbouring threads take neighbouring rows; with columns, other warps share those. */
@@ -184,6 +227,7 @@ void size_for_gpu(RowsTiling *t) {
     const SweepAxis *lanes = &t->main->sweep.axes[t->main->sweep.lanes];
     int64_t threads = reader && nest_columns(t->main) == 1 ? tile_turned(t, writer, reader)
                       : lanes->row < 0                     ? tile_along_rows(t, lanes->vector)
+                      : tile_for_reuse(t, lanes->vector)   ? BLOCK
                                                            : tile_across_rows(t, lanes->vector);
     if (t->main->elements <= t->target->warp_size) threads = t->target->warp_size;
     settle_tile(t, t->target->scratch_bytes / 4);
