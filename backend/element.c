@@ -47,7 +47,8 @@ static const Index *guard_needed(Emitter *e, const Shape *shape, Coord at, const
     if (!always_in_range(shape, at)) return guard;
     const Index *kept = NULL;
     for (const Index *conjunct; e->target->gpu && (conjunct = index_next_conjunct(&guard));)
-        if (!index_unrelated(conjunct, offset)) kept = index_and(e->pool, kept, conjunct);
+        if (!index_unrelated(conjunct, offset) || conjunct == e->memo->in_range)
+            kept = index_and(e->pool, kept, conjunct);
     return kept;
 }
 
@@ -149,7 +150,7 @@ static Value leaf_element(Emitter *e, Instr *instr, int leaf, Coord at, const In
 
 /* All results of one inner loop come together, and are kept for those who ask for the others. */
 static Value inner_element(Emitter *e, Instr *instr, int leaf, Coord at, const Index *guard) {
-    Value *values = emit_inner_loop(e, instr, at, guard);
+    Value *values = (instr->op == OP_REDUCE_RANGE ? emit_range_loop : emit_inner_loop)(e, instr, at, guard);
     for (int other = 0; other < shape_leaf_count(instr->shape); other++) {
         Key key = element_key(KNOWN_ELEMENT, instr, other, at);
         memo_keep(e, &key, guard, values[other]);
@@ -173,6 +174,7 @@ static Value compute_element(Emitter *e, Instr *instr, int leaf, Coord at, const
     case OP_DYNAMIC_UPDATE_SLICE: return pieced_element(e, instr, at, guard);
     case OP_REDUCE:
     case OP_REDUCE_WINDOW:
+    case OP_REDUCE_RANGE:
     case OP_DOT:
     case OP_CONVOLUTION: return inner_element(e, instr, leaf, at, guard);
     default:

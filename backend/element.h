@@ -18,9 +18,10 @@ typedef struct Known {
 
 typedef struct Memo {
     Scope *scope;
-    Table known;      /* lists of Known, newest first */
-    Table tables;     /* the global of each constant array */
-    int64_t unrolled; /* how many copies of the current code the inner loops around it make */
+    Table known;           /* lists of Known, newest first */
+    Table tables;          /* the global of each constant array */
+    int64_t unrolled;      /* how many copies of the current code the inner loops around it make */
+    const Index *in_range; /* within a reduce-range, that the row being loaded is wanted */
 } Memo;
 
 typedef enum Subject {
@@ -73,3 +74,4 @@ int coord_lanes(int rank, Coord at);
 const Index *fetch_index(void *emitter, Instr *value, Coord at, const Index *guard, int64_t lo, int64_t hi);
 /* A reduction, window or contraction at one element: a value for each of its results. */
 Value *emit_inner_loop(Emitter *e, Instr *instr, Coord at, const Index *guard);
+Value *emit_range_loop(Emitter *e, Instr *instr, Coord at, const Index *guard); /* of a reduce-range */

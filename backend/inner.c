@@ -162,3 +162,72 @@ Value *emit_inner_loop(Emitter *e, Instr *instr, Coord at, const Index *guard) {
         f->totals[i] = emit_convert(e, f->totals[i], f->types[i], shape_leaf(instr->shape, i)->type);
     return f->totals;
 }
+
+/* ---- reduce-range, whose loop is as long as data decides ---- */
+
+static void combine_row(Emitter *e, Instr *instr, const Value *row, Value exists, Value *totals) {
+    int count = shape_leaf_count(instr->shape);
+    Value *arguments = NEW_ARRAY(e->arena, Value, 3 * count), *next = arguments + 2 * (ptrdiff_t)count;
+    for (int k = 0; k < count; k++) {
+        arguments[k] = totals[k];
+        arguments[count + k] = row[k];
+    }
+    emit_apply(e, attr_callee(instr, ATTR_TO_APPLY), arguments, next);
+    for (int k = 0; k < count; k++) totals[k] = emit_select(e, exists, next[k], totals[k]);
+}
+
+/* All lanes are in one row. Each trip loads several rows of the arrays before it combines them. */
+static void fold_range(Emitter *e, Instr *instr, Coord at, const Index *guard, Value *totals) {
+    enum { MOST_ROWS = 8, BYTES_IN_FLIGHT = 64 };
+    IndexPool *pool = e->pool;
+    const Shape *shape = instr->operands[0]->shape;
+    int count = shape_leaf_count(instr->shape), lanes = coord_lanes(shape->rank, at), bytes = 0;
+    Value *locals = NEW_ARRAY(e->arena, Value, count), *rows[MOST_ROWS], exists[MOST_ROWS];
+    for (int k = 0; k < count; k++) {
+        bytes += lanes * type_bytes(instr->operands[k]->shape->type);
+        locals[k] = emit_local(e, register_type(e, instr->operands[k]->shape->type, lanes));
+        local_set(e, locals[k], totals[k]);
+    }
+    int batch = e->target->gpu ? (int)max64(1, min64(MOST_ROWS, BYTES_IN_FLIGHT / bytes)) : 1;
+    RowRange range = range_rows(&e->mapper, instr, at, guard);
+    const Index *length = index_sub(pool, range.end, range.start);
+    Loop loop =
+        loop_begin(e, index_constant(pool, 0), index_div(pool, index_offset(pool, length, batch - 1), batch));
+    for (int i = 0; i < batch; i++) {
+        const Index **source = arena_copy(e->arena, (const void *)at, (size_t)shape->rank, sizeof(Index *));
+        source[0] = index_offset(pool, index_scale_add(pool, loop.counter, batch, range.start), i);
+        const Index *within =
+            i ? index_below(pool, index_sub(pool, source[0], range.end), 0) : index_constant(pool, 1);
+        exists[i] = emit_condition(e, e->memo->in_range = within);
+        rows[i] = NEW_ARRAY(e->arena, Value, count);
+        for (int k = 0; k < count; k++)
+            rows[i][k] = emit_element(e, instr->operands[k], source, index_and(pool, guard, within));
+    }
+    for (int k = 0; k < count; k++) totals[k] = local_get(e, locals[k]);
+    for (int i = 0; i < batch; i++) combine_row(e, instr, rows[i], exists[i], totals);
+    for (int k = 0; k < count; k++) local_set(e, locals[k], totals[k]);
+    loop_end(e, &loop);
+    for (int k = 0; k < count; k++) totals[k] = local_get(e, locals[k]);
+}
+
+Value *emit_range_loop(Emitter *e, Instr *instr, Coord at, const Index *guard) {
+    int count = shape_leaf_count(instr->shape), rank = instr->operands[0]->shape->rank, lanes = at[0]->lanes;
+    Value *totals = NEW_ARRAY(e->arena, Value, count);
+    if (lanes == 1) {
+        for (int k = 0; k < count; k++) totals[k] = emit_element(e, instr->operands[count + k], at, guard);
+        fold_range(e, instr, at, guard, totals);
+        return totals;
+    }
+    /* Lanes in different rows each have a loop of their own. */
+    Value **of_lanes = NEW_ARRAY(e->arena, Value *, lanes), *parts = NEW_ARRAY(e->arena, Value, lanes);
+    for (int lane = 0; lane < lanes; lane++) {
+        const Index **place = NEW_ARRAY(e->arena, const Index *, rank);
+        for (int d = 0; d < rank; d++) place[d] = index_of_lanes(e, at[d], lane, 1);
+        of_lanes[lane] = emit_range_loop(e, instr, place, index_of_lanes(e, guard, lane, 1));
+    }
+    for (int k = 0; k < count; k++) {
+        for (int lane = 0; lane < lanes; lane++) parts[lane] = of_lanes[lane][k];
+        totals[k] = emit_join(e, lanes, parts);
+    }
+    return totals;
+}

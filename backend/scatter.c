@@ -352,10 +352,12 @@ static void apply_unordered(const Scatterer *s) {
     Emitter *e = s->e;
     const ScatterPlan *plan = &s->plan;
     const Index *number = index_scale_add(e->pool, e->tile, e->launch.threads, e->thread);
-    const Index *exists = index_below(e->pool, number, shape_elements(plan->updates));
+    const Index *exists = index_below(e->pool, number, shape_elements(plan->updates) / plan->vector);
+    number = index_scale_add(e->pool, number, plan->vector, index_lane(e->pool, plan->vector));
     Coord at = index_unflatten(e->pool, plan->updates->rank, plan->updates->dims, number);
     Read target = scatter_target(&e->mapper, plan->scatter, at, exists);
-    Branch branch = if_begin(e, emit_condition(e, index_and(e->pool, exists, target.guard)));
+    Branch branch =
+        if_begin(e, emit_condition(e, index_and(e->pool, exists, index_of_lanes(e, target.guard, 0, 1))));
     if (attr_int(plan->scatter, ATTR_UNIQUE_INDICES, false))
         apply_elements(s, 1, &at, &target.at, NULL);
     else

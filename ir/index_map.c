@@ -253,6 +253,22 @@ static Read read_window(IndexPool *pool, const Instr *instr, Coord at, Coord inn
     return (Read){source, inside};
 }
 
+RowRange range_rows(const Mapper *mapper, const Instr *instr, Coord at, const Index *guard) {
+    Instr *const *bounds = instr->operands + instr->operand_count - 2;
+    int64_t length = instr->operands[0]->shape->dims[0];
+    return (RowRange){mapper->fetch(mapper->context, bounds[0], at, guard, 0, length),
+                      mapper->fetch(mapper->context, bounds[1], at, guard, 0, length)};
+}
+
+/* A range may reach any row, which a start that is one of them stands for. */
+static Read read_range(const Mapper *mapper, const Instr *instr, int operand, Coord at, const Index *guard) {
+    if (operand >= shape_leaf_count(instr->shape)) return unguarded(mapper->pool, at);
+    const Index **source = coord_copy(mapper->pool, instr->operands[0]->shape->rank, at);
+    RowRange range = range_rows(mapper, instr, at, guard ? guard : index_constant(mapper->pool, 1));
+    source[0] = index_clamp(mapper->pool, range.start, 0, instr->operands[0]->shape->dims[0] - 1);
+    return unguarded(mapper->pool, source);
+}
+
 static Coord dot_coord(IndexPool *pool, const Instr *dot, int operand, Coord at, Coord inner) {
     Ints batch = attr_ints(dot, operand ? ATTR_RHS_BATCH_DIMS : ATTR_LHS_BATCH_DIMS);
     Ints contracting = attr_ints(dot, operand ? ATTR_RHS_CONTRACTING_DIMS : ATTR_LHS_CONTRACTING_DIMS);
@@ -308,6 +324,9 @@ int op_inner_dims(const Instr *instr, int64_t dims[MAX_RANK]) {
         const Shape *from = instr->operands[0]->shape;
         for (int d = 0; d < from->rank; d++)
             if (ints_find(attr_ints(instr, ATTR_DIMENSIONS), d) >= 0) dims[count++] = from->dims[d];
+    } else if (instr->op == OP_REDUCE_RANGE) {
+        dims[count++] =
+            ceil_div(instr->operands[0]->shape->dims[0], max64(1, instr_array_shape(instr)->dims[0]));
     } else if (instr->op == OP_DOT) {
         Ints contracting = attr_ints(instr, ATTR_LHS_CONTRACTING_DIMS);
         for (; count < contracting.count; count++)
@@ -327,6 +346,7 @@ bool op_operand_is_index(const Instr *instr, int operand) {
     case OP_GATHER:
     case OP_DYNAMIC_SLICE: return operand >= 1;
     case OP_DYNAMIC_UPDATE_SLICE: return operand >= 2;
+    case OP_REDUCE_RANGE: return operand >= instr->operand_count - 2;
     case OP_SCATTER: return operand == instr->operand_count / 2;
     default: return false;
     }
@@ -346,6 +366,7 @@ Read op_read(const Mapper *mapper, const Instr *instr, int operand, Coord at, Co
     case OP_GATHER: return read_gather(mapper, instr, at, guard ? guard : index_constant(pool, 1));
     case OP_REDUCE: return unguarded(pool, reduce_coord(pool, instr, at, inner));
     case OP_REDUCE_WINDOW: return read_window(pool, instr, at, inner);
+    case OP_REDUCE_RANGE: return read_range(mapper, instr, operand, at, guard);
     case OP_DOT: return unguarded(pool, dot_coord(pool, instr, operand, at, inner));
     case OP_CONVOLUTION: return read_convolution(pool, instr, operand, at, inner);
     default: fail(internal_error("%s '%s' has no index map", op_name(instr->op), instr->name));

@@ -21,7 +21,8 @@ typedef struct Read {
 
 /* The extents that an op loops over for each result element: a reduce's reduced dimensions in increasing
  * order, a reduce-window's window, a dot's contracting dimensions as listed, a convolution's window and
- * then its input features. None for the other ops. Returns their number. */
+ * then its input features. For a reduce-range, the mean length if its ranges cover the array. None for the
+ * other ops. Returns their number. */
 int op_inner_dims(const Instr *instr, int64_t dims[MAX_RANK]);
 
 /* What the result at `at`, wanted where `guard` holds, reads of an operand, at position `inner` of the inner
@@ -35,6 +36,13 @@ bool op_operand_is_index(const Instr *instr, int operand);
 /* Where the operand's element `at` lands in the result: for elementwise ops, reshape, transpose and reverse,
  * and for the update of a dynamic-update-slice. */
 Coord op_write(const Mapper *mapper, const Instr *instr, Coord at);
+
+/* The rows of its arrays that a reduce-range combines for the element `at`. */
+typedef struct RowRange {
+    const Index *start, *end;
+} RowRange;
+
+RowRange range_rows(const Mapper *mapper, const Instr *instr, Coord at, const Index *guard);
 
 /* Where a scatter's update element `at` lands. The guard is false if its window is out of range. */
 Read scatter_target(const Mapper *mapper, const Instr *scatter, Coord at, const Index *guard);

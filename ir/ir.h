@@ -10,7 +10,9 @@ typedef struct Module Module;
 typedef LIST(Instr *) InstrList;
 
 /* Ops. `prefix` is hloc's own: the inclusive running reduction of N arrays along `dimensions={d}`, from the
- * far end if `is_reverse`; it has reduce's operands and body, and results shaped like its inputs. */
+ * far end if `is_reverse`; it has reduce's operands and body, and results shaped like its inputs. So is
+ * `reduce-range(N arrays, N bases, starts, ends)`: row r of a result is that of its base, combined in order
+ * with the rows of its array from starts[r] to before ends[r], both clamped. Rows lie along dimension 0. */
 
 enum { VARIADIC = -1 };
 enum { MAX_CALL_DEPTH = 256 }; /* the verifier's limit on computations that call one another */

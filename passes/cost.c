@@ -33,6 +33,7 @@ double instr_work(const Instr *instr) {
     case OP_REDUCE:
     case OP_REDUCE_WINDOW:
         return (double)inner_elements(instr) * body_work(attr_callee(instr, ATTR_TO_APPLY));
+    case OP_REDUCE_RANGE: return 50; /* as for an expensive op: data decides the rest */
     case OP_CONVOLUTION: return 2 * (double)inner_elements(instr);
     case OP_GATHER: return 2;
     case OP_COPY:

@@ -57,6 +57,8 @@ passes_sources = files(
   'simplify/simplify.c',
   'simplify/views.c',
   'skip_fills.c',
+  'sorting/pieces.c',
+  'sorting/scatters.c',
   'split_contractions.c',
   'tiling/cpu_contract.c',
   'tiling/cpu_stream.c',

@@ -16,6 +16,7 @@ static const Pass *const pipeline[] = {
     &simplify_pass,           /* before any decision is taken on the graph */
     &skip_fills_pass,         /* while each loop still updates its arrays once */
     &unroll_rotations_pass,   /* needs the trip counts that simplify finds */
+    &sort_scatters_pass,      /* before the passes that cut up what it builds */
     &split_reductions_pass,   /* so that the parts fuse with their neighbours like any rows */
     &align_contractions_pass, /* of the dots that are left */
     &split_contractions_pass, /* after, so that the runs share one copy */

@@ -102,7 +102,13 @@ def test_prefix(hloc, device, shape, axis, backwards):
 
 @pytest.mark.parametrize(
     ("element", "rows", "count", "width"),
-    [("f32", 300, 2500, 256), ("f32", 1000, 9000, 1), ("f32", 7, 90, 37), ("s32", 50, 3000, 3)],
+    [
+        ("f32", 300, 2500, 256),
+        ("f32", 1000, 9000, 1),
+        ("f32", 7, 90, 37),
+        ("f32", 99, 400, 256),
+        ("s32", 50, 3000, 3),
+    ],
 )
 def test_colliding_updates_are_applied_in_order(hloc, device, element, rows, count, width):
     generator = np.random.default_rng(0)
@@ -117,7 +123,7 @@ def test_colliding_updates_are_applied_in_order(hloc, device, element, rows, cou
         ROOT y = scatter(x, i, u), update_window_dims={{1}}, inserted_window_dims={{0}},
           scatter_dims_to_operand_dims={{0}}, index_vector_dim=1, to_apply=add""",
     )
-    (got,) = hloc.run(text, base, places, updates, device=device)
+    (got,) = hloc.run(text, base, places, updates, device=device, options=["--strict"] * (device != "cpu"))
     inside = (places >= 0) & (places < rows)
     np.add.at(base, places[inside], updates[inside])
     np.testing.assert_array_equal(got, base)

@@ -29,6 +29,23 @@ Status infer_reduce(Arena *arena, const Instr *instr, const Shape **shape) {
     return give_arrays(arena, instr, instr->operand_count / 2, &dims, shape);
 }
 
+Status infer_reduce_range(Arena *arena, const Instr *instr, const Shape **shape) {
+    int count = instr->operand_count / 2 - 1;
+    REQUIRE(count > 0 && instr->operand_count % 2 == 0,
+            "takes N arrays, N bases, starts and ends, but has %d operands", instr->operand_count);
+    TRY(check_same_dims(instr, count));
+    const Shape *x = operand_shape(instr, 0), *base = operand_shape(instr, count);
+    REQUIRE(x->rank && base->rank, "takes no scalars");
+    TRY(check_range(instr, "an array of length", x->dims[0], 1, INT32_MAX));
+    Dims dims = dims_of(x);
+    dims.at[0] = base->dims[0];
+    for (int i = 0; i < count; i++)
+        TRY(check_array(instr, count + i, operand_shape(instr, i)->type, (Ints){dims.count, dims.at}));
+    for (int i = 0; i < 2; i++) TRY(check_array(instr, 2 * count + i, TYPE_S32, INTS(dims.at[0])));
+    TRY(check_reducer(arena, instr, ATTR_TO_APPLY, count));
+    return give_arrays(arena, instr, count, &dims, shape);
+}
+
 Status infer_prefix(Arena *arena, const Instr *instr, const Shape **shape) {
     TRY(check_reduction(arena, instr));
     Dims dims = dims_of(operand_shape(instr, 0));

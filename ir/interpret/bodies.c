@@ -70,6 +70,25 @@ void eval_reduce(const Step *step) {
     }
 }
 
+void eval_reduce_range(const Step *step) {
+    int64_t count = step->out_count, length = step->in->shape->dims[0], width = step->in->count / length;
+    const Array *bases = step->in + count, *starts = bases + count, *ends = starts + 1;
+    Frame *body = body_of(step, ATTR_TO_APPLY);
+    char **arguments = TEMPORARY(step, char *, 2 * count);
+    for (int64_t i = 0; i < step->out->count; i++) {
+        for (int k = 0; k < count; k++) {
+            copy_element(&step->out[k], i, &bases[k], i);
+            arguments[k] = element_at(&step->out[k], i);
+        }
+        int64_t end = min64(index_at(ends, i / width), length);
+        for (int64_t row = max64(index_at(starts, i / width), 0); row < end; row++) {
+            for (int k = 0; k < count; k++)
+                arguments[count + k] = element_at(&step->in[k], row * width + i % width);
+            frame_apply(body, arguments, arguments);
+        }
+    }
+}
+
 void eval_prefix(const Step *step) {
     Ints dimensions = attr_ints(step->instr, ATTR_DIMENSIONS);
     Positions rows = positions_across(step, step->in->shape, dimensions);

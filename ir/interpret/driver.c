@@ -281,6 +281,7 @@ static Evaluator *const evaluators[OP_COUNT] = {
     [OP_BITCAST] = eval_bitcast,
     [OP_REDUCE] = eval_reduce,
     [OP_REDUCE_WINDOW] = eval_reduce_window,
+    [OP_REDUCE_RANGE] = eval_reduce_range,
     [OP_PREFIX] = eval_prefix,
     [OP_SCATTER] = eval_scatter,
     [OP_SORT] = eval_sort,

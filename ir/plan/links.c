@@ -137,6 +137,7 @@ Links operand_links(IndexPool *pool, const Instr *instr, int operand) {
     if (op_has(instr->op, ELEMENTWISE) || instr->op == OP_RESHAPE || instr->op == OP_GET_TUPLE_ELEMENT)
         return links_identity(shape_elements(shape));
     bool has_map = op_has(instr->op, MOVES_DATA) || instr->op == OP_REDUCE || instr->op == OP_REDUCE_WINDOW ||
+                   instr->op == OP_REDUCE_RANGE ||
                    (instr->op == OP_CONVOLUTION && fusion_kind_around(instr) == FUSION_ROWS);
     const Instr *value = instr->operands[operand];
     if (!has_map || shape_elements(value->shape) <= 1) return (Links){0};

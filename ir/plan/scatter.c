@@ -52,6 +52,12 @@ bool scatter_ignores_order(const Instr *scatter) {
     return type_is_integer(type) && type_bits(type) >= 32 && op != OP_COUNT && op != OP_MULTIPLY;
 }
 
+int64_t scatter_unordered_width(const ScatterPlan *plan) {
+    bool runs = attr_int(plan->scatter, ATTR_UNIQUE_INDICES, false) &&
+                dims_size(plan->updates, ~(dim_bit(plan->last_window + 1) - 1)) == 1;
+    return runs ? dims_size(plan->updates, dim_bit(plan->last_window)) : 1;
+}
+
 static Status read_unordered(const Target *target, const Instr *fusion, ScatterPlan *plan) {
     int64_t threads = attr_ints(fusion, ATTR_TILE).at[0];
     if (!target->gpu || !scatter_ignores_order(plan->scatter) || fusion_in_place(fusion, 0) < 0)
@@ -59,8 +65,13 @@ static Status read_unordered(const Target *target, const Instr *fusion, ScatterP
                            "only a GPU's scatter in place, in which order cannot matter, takes tile={N}");
     if (threads < 1 || threads > target->max_threads || threads % target->warp_size)
         return input_error(fusion->location, "a block cannot have %lld threads", (long long)threads);
+    int64_t vector = attr_int(fusion, ATTR_VECTOR, 1);
+    if (vector < 1 || vector > 64 || scatter_unordered_width(plan) % vector)
+        return input_error(fusion->location, "with tile={N}, vector= is at most 64 and divides %lld",
+                           (long long)scatter_unordered_width(plan));
     plan->unordered = true;
-    plan->launch = (Launch){ceil_div(shape_elements(plan->updates), threads), (int)threads};
+    plan->vector = (int)vector;
+    plan->launch = (Launch){ceil_div(shape_elements(plan->updates), threads * vector), (int)threads};
     return OK;
 }
 

@@ -8,7 +8,8 @@
  * dimensions has tiles of its own. On a GPU a tile is one warp. If the scatter has `place=scratch`, a tile
  * builds its part there and stores it once.
  *
- * Where order cannot matter, `tile={N}` instead gives each block of a GPU N elements of the updates. */
+ * Where order cannot matter, `tile={N}` instead gives each of the N threads of a GPU's block one vector of
+ * the updates. */
 #pragma once
 
 #include "ir/plan/dims.h"
@@ -39,6 +40,8 @@ typedef struct ScatterPlan {
 ScatterPlan scatter_describe(Instr *scatter); /* all but the tiling */
 /* Whether the indices are unique, or the updates are integers that atomic operations can combine. */
 bool scatter_ignores_order(const Instr *scatter);
+/* How many neighbouring updates share an index and need no atomic operation. */
+int64_t scatter_unordered_width(const ScatterPlan *plan);
 int64_t scatter_part_extent(const ScatterPlan *plan, int dim); /* of the operand, in one owner's part */
 int64_t scatter_staged_bytes(const ScatterPlan *plan,
                              int leaves); /* of the parts of the first so many results */

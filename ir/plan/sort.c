@@ -99,7 +99,7 @@ Status sort_read(const Target *target, const Instr *fusion, SortPlan *plan) {
                                             tile.at[0] % (target->gpu ? threads.at[0] : 8))))
         return input_error(fusion->location, "a sort needs tile={G}; to select, G lies between k and the "
                                              "length and is a multiple of the threads or of 8");
-    if (plan->length > 1 << 30)
+    if (plan->length > MOST_SORTED)
         return input_error(fusion->location, "a sorted dimension can be at most 2^30 long");
     plan->groups = tile.at[0];
     plan->launch.threads = (int)threads.at[0];

@@ -13,7 +13,7 @@
 #include "ir/plan/dims.h"
 #include "ir/plan/launch.h"
 
-enum { RADIX = 256, POSITION_BITS = 32, MOST_RANKED = 256 };
+enum { RADIX = 256, POSITION_BITS = 32, MOST_RANKED = 256, MOST_SORTED = 1 << 30 };
 
 typedef enum SortAlgorithm { SORT_MERGE, SORT_RADIX, SORT_SELECT } SortAlgorithm;
 

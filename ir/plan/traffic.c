@@ -42,7 +42,8 @@ static int64_t instr_flops(const Instr *instr) {
     if (op_has(instr->op, CONTRACTS)) return contraction_flops(instr);
     if (op_has(instr->op, ELEMENTWISE)) return instr->op == OP_COPY ? 0 : shape_elements(instr->shape);
     if (instr->op == OP_SCATTER) return shape_elements(instr->operands[instr->operand_count - 1]->shape);
-    if (instr->op == OP_REDUCE || instr->op == OP_PREFIX) return shape_elements(instr->operands[0]->shape);
+    if (instr->op == OP_REDUCE || instr->op == OP_REDUCE_RANGE || instr->op == OP_PREFIX)
+        return shape_elements(instr->operands[0]->shape);
     if (instr->op != OP_REDUCE_WINDOW) return 0;
     int64_t window[MAX_RANK], flops = shape_elements(instr_array_shape(instr));
     for (int d = op_inner_dims(instr, window); d-- > 0;)
@@ -60,6 +61,7 @@ static bool needs_all(const Instr *instr, int operand) {
     case OP_GATHER:
     case OP_SCATTER:
     case OP_REDUCE_WINDOW:
+    case OP_REDUCE_RANGE:
     case OP_CONVOLUTION: return false;
     default: return true;
     }
@@ -112,8 +114,9 @@ bool operand_is_read_whole(IndexPool *pool, const Instr *fusion, int operand) {
 static bool follows_indices(const Computation *body) {
     FOR_EACH_INSTR (instr, body) {
         for (int i = 0; i < instr->operand_count; i++)
-            if (instr->op == OP_SCATTER || (op_has(instr->op, MOVES_DATA) && op_operand_is_index(instr, i) &&
-                                            !instr_splat(instr->operands[i])))
+            if (instr->op == OP_SCATTER || instr->op == OP_REDUCE_RANGE ||
+                (op_has(instr->op, MOVES_DATA) && op_operand_is_index(instr, i) &&
+                 !instr_splat(instr->operands[i])))
                 return true;
     }
     return false;

@@ -39,6 +39,7 @@ static Role fixed_role(const Graph *graph, const Instr *instr) {
         return shape_is_tuple(instr->shape) || inner_elements(instr) > SHORT_REDUCTION ? ROLE_STAGE
                                                                                        : ROLE_INLINED;
     case OP_IOTA:
+    case OP_REDUCE_RANGE:
     case OP_REDUCE_WINDOW: return ROLE_INLINED;
     default:
         if (fusion_kind_around(instr) != FUSION_ROWS) return ROLE_STAGE;

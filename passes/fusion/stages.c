@@ -57,6 +57,12 @@ static Demand pass_on(const Graph *graph, Demand demand, Instr *instr, int opera
     double size = (double)shape_elements(instr_array_shape(instr->operands[operand]));
     if (node_of(graph, instr)->in_stream) demand.contraction = NULL; /* masks and biases join the scores */
     if (op_has(instr->op, ELEMENTWISE) || instr->op == OP_GET_TUPLE_ELEMENT) return demand;
+    /* The indices of single elements, and the bases of ranges, are also read at the element's own index. */
+    if (size == elements &&
+        (instr->op == OP_GATHER ? operand == 1
+                                : instr->op == OP_REDUCE_RANGE && !op_operand_is_index(instr, operand) &&
+                                      operand >= shape_leaf_count(instr->shape)))
+        return demand;
     if (instr->op == OP_RESHAPE) {
         demand.twists += demand.rearranged;
         demand.rearranged = false;
@@ -69,6 +75,8 @@ static Demand pass_on(const Graph *graph, Demand demand, Instr *instr, int opera
         demand.contraction = instr;
     } else if (instr->op == OP_SCATTER && operand == instr->operand_count / 2) {
         demand.evaluations = 16 * size; /* every tile looks through the indices */
+    } else if (instr->op == OP_REDUCE_RANGE && op_operand_is_index(instr, operand)) {
+        demand.evaluations *= size / elements; /* beside the loop, computing its bounds counts for nothing */
     } else if (instr->op == OP_BROADCAST ? elements <= UNROLLED_BROADCAST * size
                                          : instr->op == OP_CONCATENATE || instr->op == OP_REDUCE ||
                                                fusion_kind_around(instr) != FUSION_ROWS ||

@@ -60,7 +60,10 @@ void nest_probe(RowsTiling *t, Nest *nest) {
     }
     add_reads(t, nest, walker, &nest->probes);
     nest->work = nest->probes.count;
-    for (int i = 0; i < walker->computed.count; i++) nest->work += instr_work(walker->computed.at[i]);
+    for (int i = 0; i < walker->computed.count; i++) {
+        nest->work += instr_work(walker->computed.at[i]);
+        nest->ranges |= walker->computed.at[i]->op == OP_REDUCE_RANGE;
+    }
 }
 
 const Index *nest_digits_position(const Nest *nest, int width, const Index **variables) {

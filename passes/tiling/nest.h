@@ -29,6 +29,7 @@ typedef struct Nest {
     const Index *position; /* in the domain */
     int64_t elements;
     double work; /* for each element */
+    bool ranges; /* it holds a reduce-range, whose copies would wait for memory one after another */
     ProbeList probes;
 } Nest;
 

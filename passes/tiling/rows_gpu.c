@@ -35,6 +35,7 @@ static int widest_vector(const RowsTiling *t, const Nest *nest) {
 
 /* Vectors that a thread should have in flight from each array. */
 static int64_t depth(const Nest *nest, int vector) {
+    if (nest->ranges) return 1;
     int heavy = 0;
     for (const Probe *probe = nest->probes.at; probe < nest->probes.at + nest->probes.count; probe++) {
         const Probe *first = nest->probes.at;
@@ -172,7 +173,7 @@ static void unroll(Nest *nest, int64_t threads) {
     for (const SweepAxis *axis = sweep->axes; axis < sweep->axes + sweep->axis_count; axis++)
         elements *= (double)ceil_div(axis->span, axis->threads);
     /* The largest blocks leave each thread only 64 registers. */
-    bool whole = elements <= (threads > 512 ? HELD_ELEMENTS / 2.0 : HELD_ELEMENTS) &&
+    bool whole = !nest->ranges && elements <= (threads > 512 ? HELD_ELEMENTS / 2.0 : HELD_ELEMENTS) &&
                  elements * nest->work <= UNROLLED_WORK;
     int64_t room = whole ? HELD_ELEMENTS : depth(nest, vector);
     for (SweepAxis *axis = sweep->axes + sweep->axis_count; axis-- > sweep->axes;) {

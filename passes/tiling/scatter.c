@@ -39,6 +39,9 @@ Status tile_scatter(PassContext *context, Instr *fusion) {
     ScatterPlan plan = scatter_describe(fusion_hero(fusion));
     if (target->gpu && scatter_ignores_order(plan.scatter) && fusion_in_place(fusion, 0) >= 0) {
         attr_set_ints(fusion, ATTR_TILE, INTS(UNORDERED_THREADS));
+        attr_set_int(
+            fusion, ATTR_VECTOR,
+            gcd64(scatter_unordered_width(&plan), target->vector_bytes / type_bytes(plan.operand->type)));
         return OK;
     }
     int64_t bytes = type_bytes(plan.operand->type),
