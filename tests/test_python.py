@@ -198,6 +198,15 @@ def test_jit_takes_random_keys():
     np.testing.assert_array_equal(bits, want_bits)
 
 
+def test_jit_spells_out_linear_algebra():
+    a = jnp.array([[4.0, 2], [2, 5]])
+    factor, x = hloc.jit(lambda a: (jnp.linalg.cholesky(a), jnp.linalg.solve(a, jnp.array([8.0, 12]))))(a)
+    np.testing.assert_allclose(factor, [[2, 0], [1, 2]], rtol=1e-6)
+    np.testing.assert_allclose(x, [1, 2], rtol=1e-6)
+    with pytest.raises(hloc.Error, match="eigenvalues"):
+        hloc.jit(jnp.linalg.eigh)(a)
+
+
 def test_jit_composes_with_transformations():
     square = hloc.jit(lambda x: x * x)
     assert jax.grad(square)(3.0) == 6

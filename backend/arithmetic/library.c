@@ -3,19 +3,14 @@
  * function is compiled once for each unit that calls it. */
 #include "backend/arithmetic/library.h"
 #include "backend/arithmetic/math.h"
+#include "ir/embed.h"
 
 #include <llvm-c/BitReader.h>
 #include <llvm-c/Linker.h>
 #include <llvm-c/Target.h>
 #include <string.h>
 
-__asm__(".pushsection .rodata\n"
-        ".balign 16\n"
-        "library_start: .incbin \"" LIBRARY_BITCODE "\"\n"
-        "library_end:\n"
-        ".popsection");
-extern const char library_start[] __attribute__((visibility("hidden")));
-extern const char library_end[] __attribute__((visibility("hidden")));
+EMBED_FILE(library, LIBRARY_BITCODE);
 
 static const char *const names[OP_COUNT] = {
     [OP_CBRT] = "cbrt",   [OP_EXP] = "exp",     [OP_EXPM1] = "expm1", [OP_LOG] = "log",

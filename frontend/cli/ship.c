@@ -7,14 +7,9 @@
 #include <inttypes.h>
 
 #include "frontend/cli/runner_program.h"
+#include "ir/embed.h"
 
-__asm__(".pushsection .rodata\n"
-        ".balign 16\n"
-        "runner_start: .incbin \"" RUNNER_PROGRAM "\"\n"
-        "runner_end:\n"
-        ".popsection");
-extern const char runner_start[] __attribute__((visibility("hidden")));
-extern const char runner_end[] __attribute__((visibility("hidden")));
+EMBED_FILE(runner, RUNNER_PROGRAM);
 
 static uint16_t host_machine(void) {
     Elf64_Ehdr header;

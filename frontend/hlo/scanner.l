@@ -74,7 +74,7 @@ static void add_space(Parser *p) {
 %x BEFORE_VALUE IN_VALUE IN_EXPRESSION IN_LITERAL
 
 SPACE    [ \t\r\n\f\v]
-COMMENT  "//"[^\n]*|"/*"([^*]|"*"+[^*/])*"*"+"/"
+COMMENT  "//"[^\r\n]*|"/*"([^*]|"*"+[^*/])*"*"+"/"
 BLANK    {SPACE}+|{COMMENT}
 NAME     [A-Za-z_][A-Za-z0-9_.-]*
 INTEGER  -?[0-9]+

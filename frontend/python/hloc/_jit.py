@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import os
+import re
 import threading
 import weakref
 from collections.abc import Callable
@@ -15,9 +16,24 @@ from ._arrays import DeviceArray, Leaf
 from ._executable import Executable, compile
 from ._native import Buffer
 
-# The memory behind each live JAX array that hloc made, by the array's id. Only such memory is overwritten
-# when it is donated: any other array may share its own with one that was not.
-OWNED: dict[int, tuple[DeviceArray | None, object]] = {}
+
+class Owned(weakref.ref[Any]):
+    """The memory behind a live JAX array that hloc made. Only such memory is overwritten when it is donated:
+    any other array may share its own with one that was not."""
+
+    __slots__ = ("buffer", "key", "leaf")
+    buffer: Buffer
+    key: int
+    leaf: Leaf
+
+    def forget(self) -> None:
+        OWNED.pop(self.key, None)
+
+
+OWNED: dict[int, Owned] = {}  # by the array's id
+
+# What JAX leaves to NVIDIA's libraries, and spells out for a platform that it does not know.
+LEFT_TO_LIBRARY = re.compile(r'custom_call_target="cu|ragged-dot\(')
 
 JAX_SETTINGS = ("static_argnums", "static_argnames", "donate_argnums", "donate_argnames")
 
@@ -28,19 +44,25 @@ class Compiled:
     def __init__(self, jax: Any, executable: Executable, result_info: Any) -> None:
         self.jax, self.executable = jax, executable
         self.device = None
+        # `from_dlpack` spends far longer on its checks than a small function takes to run. Once it has chosen
+        # the device, later results go straight to the function behind it, if this jaxlib still has that.
+        self.adopt = getattr(getattr(jax._src.lib, "_jax", None), "dlpack_managed_tensor_to_buffer", None)
         infos, self.result_tree = jax.tree_util.tree_flatten(result_info)
         self.key_types = [info.dtype if self.is_key(info) else None for info in infos]
         self.donated = [leaf.donor for leaf in executable.results if leaf.donor is not None]
-        self.shares = executable.device == "cpu" or (
+        visible = executable.device == "cpu" or (
             executable.device == "cuda" and jax.default_backend() == "gpu"
         )
+        self.shared = [visible and leaf.plain and 0 not in leaf.shape for leaf in executable.results]
 
     def __call__(self, arguments: list[Any]) -> Any:
         executable = self.executable
         for parameter in self.donated:
             arguments[parameter] = self.donate(parameter, arguments[parameter])
         results = executable._program.run(tuple(arguments), executable._dtypes, self.convert, False)
-        return self.result_tree.unflatten(map(self.to_jax, results, executable.results, self.key_types))
+        return self.result_tree.unflatten(
+            map(self.to_jax, results, executable.results, self.shared, self.key_types)
+        )
 
     def is_key(self, value: Any) -> bool:
         return hasattr(value, "dtype") and self.jax.dtypes.issubdtype(value.dtype, self.jax.dtypes.prng_key)
@@ -54,33 +76,34 @@ class Compiled:
 
     def donate(self, parameter: int, value: Any) -> Any:
         """Memory that the run may overwrite."""
-        owned, _ = OWNED.pop(id(value), (None, None))
-        copy = None if owned else self.convert(parameter, value, True, 0)
+        owned = OWNED.pop(id(value), None)
+        memory = self.wrap(owned.buffer, owned.leaf) if owned else self.convert(parameter, value, True, 0)
         if isinstance(value, self.jax.Array):
             value.delete()
-        if owned and owned._buffer.is_exported():  # NumPy still has a view of it
-            copy = self.convert(parameter, owned, True, 0)
-        return copy or owned
+        if owned and owned.buffer.is_exported():  # NumPy still has a view of it
+            return self.convert(parameter, memory, True, 0)
+        return memory
 
-    def adopt(self, own: DeviceArray) -> Any:
-        """`from_dlpack` spends far longer on its checks than a small function takes to run. Once it has chosen
-        the device, later results go straight to the function behind it, if this jaxlib still has that."""
-        if self.device is not None:
-            with contextlib.suppress(AttributeError, TypeError):
-                return self.jax._src.lib._jax.dlpack_managed_tensor_to_buffer(
-                    own.__dlpack__(), self.device, None
-                )
-        array = self.jax.dlpack.from_dlpack(own)
+    def wrap(self, buffer: Buffer, leaf: Leaf) -> DeviceArray:
+        return DeviceArray(buffer, leaf, self.executable._place)
+
+    def share(self, result: Buffer, leaf: Leaf) -> Any:
+        if self.adopt and self.device is not None:
+            try:
+                return self.adopt(result.capsule(), self.device, None)
+            except TypeError:
+                self.adopt = None
+        array = self.jax.dlpack.from_dlpack(self.wrap(result, leaf))
         self.device = array.device
         return array
 
-    def to_jax(self, result: Buffer, leaf: Leaf, key_type: Any) -> Any:
-        own = DeviceArray(result, leaf, self.executable._place)
-        if not (self.shares and leaf.plain and 0 not in leaf.shape):
-            array = self.jax.numpy.asarray(np.asarray(own))
+    def to_jax(self, result: Buffer, leaf: Leaf, shared: bool, key_type: Any) -> Any:
+        if shared:
+            array = self.share(result, leaf)
+            owned = OWNED[id(array)] = Owned(array, Owned.forget)
+            owned.key, owned.buffer, owned.leaf = id(array), result, leaf
         else:
-            array = self.adopt(own)
-            OWNED[id(array)] = own, weakref.ref(array, functools.partial(OWNED.pop, id(array)))
+            array = self.jax.numpy.asarray(np.asarray(self.wrap(result, leaf)))
         return array if key_type is None else self.jax.random.wrap_key_data(array, dtype=key_type)
 
 
@@ -102,6 +125,16 @@ def static_arguments(function: Callable[..., Any], numbers: Any, names: Any) -> 
         *as_tuple(names),
         *(name for _, name in both_ways),
     }
+
+
+def lower(traced: Any) -> str:
+    """For CUDA where that will do: for the CPU, JAX makes a loop of random bits, and for a platform that it
+    does not know it drops donation."""
+    text: str = traced.lower(lowering_platforms=("cuda",)).as_text("hlo", debug_info=True)
+    if LEFT_TO_LIBRARY.search(text):
+        with contextlib.suppress(NotImplementedError):  # then the compiler names the call
+            text = traced.lower(lowering_platforms=("hloc",)).as_text("hlo", debug_info=True)
+    return text
 
 
 class Jitted:
@@ -175,12 +208,10 @@ class Jitted:
     def _compile(self, key: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Compiled:
         with self._lock:
             if key not in self._cache:
-                # JAX lowers more for the CPU to calls of LAPACK, and random bits to a loop.
-                lowered = self._traced.trace(*args, **kwargs).lower(lowering_platforms=("cuda",))
+                traced = self._traced.trace(*args, **kwargs)
                 options = [*self._for_hloc["options"], "--row-major-results"]
-                text = lowered.as_text("hlo", debug_info=True)
-                executable = compile(text, **{**self._for_hloc, "options": options})
-                self._cache[key] = Compiled(self._jax, executable, lowered.out_info)
+                executable = compile(lower(traced), **{**self._for_hloc, "options": options})
+                self._cache[key] = Compiled(self._jax, executable, traced.out_info)
             return self._cache[key]
 
 
