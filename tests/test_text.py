@@ -71,10 +71,11 @@ def test_errors_print_no_control_characters(hloc):
     "save",
     [
         lambda text: text.replace(b"\n", b"\r\n"),
+        lambda text: text.replace(b"\n", b"\r"),
         lambda text: b"\xef\xbb\xbf" + text,
         lambda text: text.replace(b"\n  ", b"\n\t").rstrip(),
     ],
-    ids=["crlf", "byte-order mark", "tabs"],
+    ids=["crlf", "cr", "byte-order mark", "tabs"],
 )
 def test_saved_otherwise(hloc, save):
     text = (ROOT / "tests/files/text/spellings.hlo").read_bytes()
