@@ -89,6 +89,8 @@ struct Device {
     hloc_error *(*copy)(hloc_context *context, void *to, const void *from, size_t bytes); /* null: zeros */
     /* Optional: runs some commands from `*next` on as a whole, and moves `*next` past them. */
     hloc_error *(*replay)(hloc_context *context, uint32_t *next);
+    /* Optional: runs an even number of the first iterations of a loop of known trip count. */
+    hloc_error *(*replay_trips)(hloc_context *context, uint32_t loop, uint64_t *done);
     /* Optional, around the work of a profiled command; without them the host's clock times it. */
     hloc_error *(*start_timer)(hloc_context *context);
     hloc_error *(*stop_timer)(hloc_context *context, CommandProfile *profile);
@@ -101,6 +103,8 @@ int cpu_thread_count(const hloc_executable *executable, int wanted);
 
 /* Runs the sibling commands [first, end). */
 MUST_CHECK hloc_error *run_commands(hloc_context *context, uint32_t first, uint32_t end);
+/* Runs `count` iterations of a loop, without its condition. */
+MUST_CHECK hloc_error *run_trips(hloc_context *context, uint32_t loop, uint64_t count);
 
 /* The entry of `context->leaves` that holds a leaf's buffer. */
 static inline size_t leaf_entry(const hloc_executable *executable, hloc_role role, size_t leaf) {

@@ -57,3 +57,8 @@ static inline uint32_t image_next_command(const HloxImage *image, uint32_t comma
     for (uint32_t i = 0; i < blocks.count; i++) command += image->numbers[blocks.first + i];
     return command + 1;
 }
+
+/* The first command of a loop's body, which ends where the loop does. */
+static inline uint32_t image_loop_body(const HloxImage *image, uint32_t loop) {
+    return loop + 1 + image->numbers[image->commands[loop].blocks.first];
+}

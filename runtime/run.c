@@ -121,17 +121,27 @@ static hloc_error *run_tallied(hloc_context *context, uint32_t first, uint32_t e
     return run_commands(context, first, end);
 }
 
+hloc_error *run_trips(hloc_context *context, uint32_t loop, uint64_t count) {
+    const HloxImage *image = &context->executable->image;
+    uint32_t body = image_loop_body(image, loop), end = image_next_command(image, loop);
+    for (uint64_t trip = 0; trip < count; trip++) {
+        PASS_UP(run_commands(context, body, end));
+        swap_pairs(context, &image->commands[loop]);
+    }
+    return NULL;
+}
+
 static hloc_error *run_loop(hloc_context *context, uint32_t number) {
     const HloxImage *image = &context->executable->image;
     const HloxCommand *loop = &image->commands[number];
-    const uint32_t *lengths = image->numbers + loop->blocks.first;
-    uint32_t body = number + 1 + lengths[0], end = body + lengths[1];
+    const Device *device = context->executable->device;
+    uint32_t body = image_loop_body(image, number), end = image_next_command(image, number);
     uint64_t trips = 0;
     if (loop->detail == HLOX_NONE) {
-        for (; trips < loop->trip_count; trips++) {
-            PASS_UP(run_commands(context, body, end));
-            swap_pairs(context, loop);
-        }
+        if (device->replay_trips && !context->profiling)
+            PASS_UP(device->replay_trips(context, number, &trips));
+        PASS_UP(run_trips(context, number, loop->trip_count - trips));
+        trips = loop->trip_count;
     } else {
         for (;; trips++) {
             uint8_t again;

@@ -177,6 +177,7 @@ const Device cuda_device = {
     .launch = cuda_launch,
     .copy = cuda_copy,
     .replay = cuda_replay,
+    .replay_trips = cuda_replay_trips,
     .start_timer = cuda_start_timer,
     .stop_timer = cuda_stop_timer,
 };

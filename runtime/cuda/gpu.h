@@ -25,6 +25,7 @@ MUST_CHECK hloc_error *driver_error(const Driver *driver, CUresult result, const
 typedef struct {
     uint32_t end;    /* 0 if no segment starts at this command */
     uint32_t number; /* among the segments */
+    uint32_t trips;  /* if not 0, the segment is this many iterations of the one loop in it */
 } Segment;
 
 typedef struct {
@@ -99,6 +100,7 @@ MUST_CHECK hloc_error *cuda_launch(hloc_context *context, const HloxCommand *com
 /* graph.c */
 MUST_CHECK hloc_error *cuda_plan_segments(const HloxImage *image, CudaProgram *program);
 MUST_CHECK hloc_error *cuda_replay(hloc_context *context, uint32_t *next);
+MUST_CHECK hloc_error *cuda_replay_trips(hloc_context *context, uint32_t loop, uint64_t *done);
 
 /* blas.c */
 MUST_CHECK hloc_error *cuda_blas_open(hloc_context *context);

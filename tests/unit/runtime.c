@@ -253,7 +253,7 @@ static void check_rotation(bool gpu, bool known, uint64_t trips) {
         assert_ok(hloc_run(made.context));
         assert_int_equal(calls[CALL_cuStreamSynchronize] - waits, 1);
         assert_int_equal(calls[CALL_cuStreamBeginCapture], captures);
-        assert_int_equal(calls[CALL_cuGraphLaunch] - graphs, trips < 100 ? 1 : trips);
+        assert_int_equal(calls[CALL_cuGraphLaunch] - graphs, trips < 100 ? 1 : trips / 128 + trips % 128);
     }
     unmake(&made);
 }
