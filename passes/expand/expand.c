@@ -114,6 +114,32 @@ static Instr *speculate(void *context, Builder *b, Instr *instr) {
     return build_nested(b, instr->shape, &(Instr *const *){results.at});
 }
 
+/* In a body, one element of a short table is a choice between its halves, each of which clamps. */
+static Instr *bisect_table(void *context, Builder *b, Instr *instr) {
+    enum { MAX_ENTRIES = 1024 };
+    (void)context;
+    if (instr->op != OP_DYNAMIC_SLICE || shape_elements(instr->shape) != 1 ||
+        shape_elements(instr->operands[0]->shape) > MAX_ENTRIES)
+        return NULL;
+    Instr *table = instr->operands[0], *starts[MAX_RANK], *halves[2];
+    int d = 0;
+    while (d < table->shape->rank && table->shape->dims[d] == 1) d++;
+    if (d == table->shape->rank) return table;
+    for (int i = 0; i < table->shape->rank; i++) {
+        Instr *start = instr->operands[i + 1];
+        starts[i] = build_convert(b, start, type_integer(64, type_is_signed(start->shape->type)));
+    }
+    int64_t bounds[] = {0, table->shape->dims[d] / 2, table->shape->dims[d]};
+    Instr *middle = build_integer(b, starts[d]->shape->type, bounds[1]),
+          *low = build_compare(b, "LT", starts[d], middle);
+    for (int i = 0; i < 2; i++) {
+        if (i) starts[d] = build_binary(b, OP_SUBTRACT, starts[d], middle);
+        halves[i] = build_dynamic_slice(b, build_slice(b, table, d, bounds[i], bounds[i + 1], 1), starts,
+                                        shape_dims(instr->shape));
+    }
+    return build_select(b, build_spread(b, low, shape_dims(instr->shape)), halves[0], halves[1]);
+}
+
 Computation *scalar_body(const Instr *instr, AttrId id) {
     Computation *body = attr_callee(instr, id);
     if (!scalar_body_obstacle(body)) return body;
@@ -121,6 +147,7 @@ Computation *scalar_body(const Instr *instr, AttrId id) {
     rewrite_computation(body, expand_instr, NULL);
     FOR_EACH_INSTR (step, body) attr_remove(step, ATTR_PIN);
     simplify_computation(body);
+    if (rewrite_computation(body, bisect_table, NULL)) simplify_computation(body);
     const Instr *obstacle = scalar_body_obstacle(body);
     if (obstacle)
         fail(input_error(obstacle->location,
