@@ -75,7 +75,8 @@ static void place_on_axis(RowsEmitter *r, int a, int step, Point *point) {
         const Index *origin = index_sub(pool, trip->global, trip->first);
         /* A thread's own steps stay neighbours where they can. */
         bool together =
-            a != r->sweep->lanes && axis->span % trip->unroll == 0 && axis->extent % trip->unroll == 0;
+            a != r->sweep->lanes &&
+            gcd64(gcd64(axis->span, axis->extent), index_divisor(trip->first)) % trip->unroll == 0;
         int count = together ? trip->unroll : trip->width, within = together ? step : 0;
         local = index_offset(pool, local, -within);
         confine(r->e, &local, count, trip->width, min64(axis->span, axis->extent), point);
