@@ -3,11 +3,11 @@
  *
  * Before: only core ops.
  * After:  such an operand is pinned: in the tensor cores' type, its rows padded to whole chunks, and running
- * along k where they cannot transpose. A convolution's input features are padded with zeros to whole copies.
- *         A bf16 that was widened to meet an f32 is left narrow: the one dot whose operands differ in type.
+ * along k where they cannot transpose. A convolution's input features are padded with zeros to whole copies,
+ * or else stored last if they were given first. A bf16 that was widened to meet an f32 is left narrow: the
+ * one dot whose operands differ in type.
  */
 #include "ir/build.h"
-#include "ir/plan/stream.h"
 #include "passes/passes.h"
 #include "passes/tiling/gpu.h"
 
@@ -19,11 +19,13 @@ enum {
     SMALLEST_COPY_BYTES = 8,
 };
 
+static bool is_given(const Instr *instr) {
+    return instr->op == OP_PARAMETER && instr->parent == instr->parent->module->entry;
+}
+
 static int minor_dim(const Instr *instr) {
-    const Module *module = instr->parent->module;
-    bool given = instr->op == OP_PARAMETER && instr->parent == module->entry;
-    return given ? (int)module->parameter_shapes.at[instr->parameter]->layout->minor_to_major.at[0]
-                 : instr->shape->rank - 1;
+    if (!is_given(instr)) return instr->shape->rank - 1;
+    return (int)instr->parent->module->parameter_shapes.at[instr->parameter]->layout->minor_to_major.at[0];
 }
 
 static const Layout *padded_layout(Arena *arena, const Shape *shape, int minor, int64_t unit) {
@@ -90,7 +92,21 @@ static void align_dot(Instr *dot, Engine engine, Type input) {
             instr_set_operand(dot, i, build_convert(&b, dot->operands[i], input));
 }
 
-static void align_convolution(Instr *conv, Type input) {
+/* Whether each row of the window is a run of whole chunks, as the patches of a vision transformer are. */
+static bool has_aligned_rows(const Instr *conv, int64_t pixel_bytes) {
+    const DimLabels *labels = attr_find(conv, ATTR_DIM_LABELS)->labels;
+    const Instr *image = conv->operands[0];
+    int last = labels->spatial_count - 1;
+    if (last < 0 || minor_dim(image) != labels->input_feature ||
+        labels->input_spatial[last] != labels->input_feature - 1)
+        return false;
+    WindowDim w = attr_window(conv).dims[last];
+    int64_t pixels = gcd64(gcd64(w.size, w.stride), image->shape->dims[labels->input_spatial[last]]);
+    return !w.pad_low && !w.pad_high && w.base_dilation == 1 && w.window_dilation == 1 &&
+           pixels * pixel_bytes % CHUNK_BYTES == 0;
+}
+
+static bool pad_features(Instr *conv, Type input) {
     const DimLabels *labels = attr_find(conv, ATTR_DIM_LABELS)->labels;
     const Shape *image = conv->operands[0]->shape;
     int64_t features = image->dims[labels->input_feature], bytes = features * type_bytes(input);
@@ -98,8 +114,9 @@ static void align_convolution(Instr *conv, Type input) {
         round_up(bytes, bytes <= SMALLEST_COPY_BYTES ? SMALLEST_COPY_BYTES : CHUNK_BYTES) / type_bytes(input);
     double reuse = (double)contraction_flops(conv) / 2 / (double)shape_elements(image);
     if (image->type != input || padded == features || padded > 2 * features || reuse < LEAST_REUSE ||
-        shape_elements(image) < LEAST_ELEMENTS || attr_int(conv, ATTR_FEATURE_GROUP_COUNT, 1) != 1)
-        return;
+        shape_elements(image) < LEAST_ELEMENTS || attr_int(conv, ATTR_FEATURE_GROUP_COUNT, 1) != 1 ||
+        has_aligned_rows(conv, bytes))
+        return false;
     Builder b = builder_before(conv);
     const int dims[] = {labels->input_feature, labels->kernel_input},
               minors[] = {labels->input_feature, labels->kernel_output};
@@ -110,6 +127,29 @@ static void align_convolution(Instr *conv, Type input) {
         attr_set(wide, (Attr){ATTR_PIN, .layout = padded_layout(conv->parent->module->arena, wide->shape,
                                                                 minors[i], unit)});
         instr_set_operand(conv, i, wide);
+    }
+    return true;
+}
+
+/* A window's taps shift the runs of an operand that is given channels first, so no copy can take them. The
+ * layouts of other operands are still open. In a weight gradient, the image's channels are its batch. */
+static void turn_channels_last(Instr *conv, Engine engine, Type input) {
+    const DimLabels *labels = attr_find(conv, ATTR_DIM_LABELS)->labels;
+    int64_t taps = 1, places = 1;
+    for (int s = 0; s < labels->spatial_count; s++) {
+        taps *= attr_window(conv).dims[s].size;
+        places *= conv->shape->dims[labels->output_spatial[s]];
+    }
+    bool along_k = !engine_transposes(engine, input);
+    const int k_dims[] = {labels->input_feature, labels->kernel_input},
+              free_dims[] = {labels->input_batch, labels->kernel_output};
+    for (int i = 0; i < 2 && taps > 1 && shape_elements(conv->operands[0]->shape) >= LEAST_ELEMENTS; i++) {
+        Instr *x = conv->operands[i];
+        int wanted = along_k || (i == 0 && taps <= places) ? k_dims[i] : free_dims[i];
+        bool fine = minor_dim(x) == k_dims[i] || (minor_dim(x) == free_dims[i] && !along_k);
+        if (is_given(x) && !fine && x->shape->type == input &&
+            x->shape->dims[wanted] * type_bytes(input) % CHUNK_BYTES == 0)
+            instr_set_operand(conv, i, stored_as(conv, x, input, wanted));
     }
 }
 
@@ -127,21 +167,10 @@ static bool narrow_dot(const PassContext *context, Instr *dot) {
     return dot->operands[0]->shape->type != dot->operands[1]->shape->type;
 }
 
-/* Marks the dots of streams, which must stay as they are to be recognised. */
-static bool *find_streams(const PassContext *context, Computation *computation) {
-    bool *streams = NEW_ARRAY(context->scratch, bool, computation->id_limit);
-    FOR_EACH_INSTR (instr, computation) {
-        Stream stream;
-        if (stream_match(context->scratch, instr, &stream))
-            streams[instr->id] = streams[stream.scores->id] = true;
-    }
-    return streams;
-}
-
 static Status align_contractions(PassContext *context, Module *module) {
     if (!context->target->gpu) return OK;
     FOR_EACH_COMPUTATION (computation, module) {
-        const bool *streams = find_streams(context, computation);
+        const bool *streams = gpu_find_streams(context, computation, 0);
         FOR_EACH_INSTR (instr, computation) {
             if (!op_has(instr->op, CONTRACTS) || streams[instr->id] || narrow_dot(context, instr)) continue;
             Type operand = instr->operands[0]->shape->type, input, sum;
@@ -151,8 +180,8 @@ static Status align_contractions(PassContext *context, Module *module) {
                 continue;
             if (instr->op == OP_DOT)
                 align_dot(instr, engine, input);
-            else
-                align_convolution(instr, input);
+            else if (!pad_features(instr, input))
+                turn_channels_last(instr, engine, input);
         }
         computation_sort(computation);
         computation_remove_dead_code(computation);

@@ -216,7 +216,7 @@ PROGRAMS = {
             (2, 6, 4, 64),
             "size=2x3 stride=2x3 pad=1_0x-1_2 rhs_dilate=1x2 rhs_reversal=1x0",
         ),
-        '"im2col async"',
+        '"im2col tma"',
     ),
     "conv_1d": (
         conv(
@@ -253,14 +253,30 @@ PROGRAMS = {
         "async",
     ),
     "conv_transposed": (
+        conv((2, 5, 5, 64), (3, 3, 64, 64), (2, 9, 9, 64), "size=3x3 pad=1_1x1_1 lhs_dilate=2x2"),
+        "phased=true",
+    ),
+    "conv_transposed_evenly": (
         conv(
             (2, 5, 5, 64),
-            (3, 3, 64, 64),
-            (2, 9, 9, 64),
-            "size=3x3 pad=1_1x1_1 lhs_dilate=2x2",
+            (4, 4, 64, 64),
+            (2, 10, 10, 64),
+            "size=4x4 pad=2_2x2_2 lhs_dilate=2x2 rhs_reversal=1x1",
         ),
-        "async",
+        '"async tma"',
     ),
+    "conv_channels_first": (
+        conv(
+            (4, 64, 16, 16), (8, 64, 2, 2), (4, 8, 16, 16), "size=2x2 pad=1_0x0_1", labels="bf01_oi01->bf01"
+        ),
+        "im2col",
+    ),
+    "conv_patches": (
+        conv((2, 112, 112, 3), (8, 8, 3, 520), (2, 14, 14, 520), "size=8x8 stride=8x8"),
+        "fusion(x, y), kind=contract",
+    ),
+    "many_small": (dot(24, 16, 16, orders="11", batch=(420,)), "producers=1"),
+    "many_small_f32": (dot(16, 16, 8, "f32", orders="11", batch=(140,)), "producers=1"),
     "conv_colours": (
         conv(
             (2, 16, 16, 3),
@@ -297,6 +313,8 @@ PROGRAMS = {
         "kind=stream",
     ),
     "attention_split": (attention(2, 4, 2100, 40, 24), "splits=17"),
+    "attention_one_query": (attention(2, 1, 600, 64, mask="length", fill="-1e30"), "kind=stream"),
+    "attention_many_small": (attention(140, 9, 9, 8), "producers=1"),
     "attention_given_mask": (
         attention(1, 70, 140, 64, mask="data", fill="-1e9"),
         "kind=stream",
@@ -513,6 +531,27 @@ def test_few_long_rows_fill_the_chip(hloc, heads, target, processors):
     planned = hloc("opt", hloc.module(attention(heads, 4, 32768, 128)), "--target", target).stdout
     assert int(re.search(r"kind=stream.*blocks=(\d+)", planned)[1]) > 0.8 * processors
     assert ("splits=" in planned) == (heads < 128)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90"])
+def test_holes_of_a_dilated_input_are_skipped(hloc, target):
+    text = conv((2, 8, 8, 64), (4, 4, 64, 64), (2, 16, 16, 64), "size=4x4 pad=2_2x2_2 lhs_dilate=2x2")
+    hloc.run(text, device="sim", options=["--random", "1", "--target", target])
+    assert hloc.report["counted"]["mma_flops"] == 2 * (2 * 16 * 16 * 64) * (2 * 2 * 64)
+
+
+@pytest.mark.parametrize("orders", ["11", "00"])
+def test_rows_that_end_within_a_chunk_are_copied(hloc, orders):
+    text = re.sub(r"\} parameter", ":T(8)} parameter", dot(67, 45, 83, orders=orders))
+    path = hloc.module(text)
+    assert '"async async"' in hloc("opt", path, "--target", "sm_80").stdout
+    compare(hloc, path, path, "sim", "sm_80", tolerance(text))
+
+
+def test_quantized_weights_are_widened_once_for_many_rows(hloc):
+    for rows, feed in ((64, "compute"), (4096, '"tma tma"')):
+        text = DEQUANTIZED.replace("[5,", f"[{rows},").replace("256", "4096").replace("192", "8192")
+        assert feed in hloc("opt", hloc.module(text), "--target", "sm_90").stdout
 
 
 def test_splits_share_the_keys_that_are_seen(hloc):

@@ -54,7 +54,7 @@ Corner feed_corner(Emitter *e, const Feed *feed, const Index *batch) {
     Corner corner = {batch, zero, zero, zero};
     if (feed->copy != COPY_TMA) return corner;
     ENSURE(matrix_source(&e->mapper, &feed->matrix, batch, zero, zero, &offset, &guard) == feed->operand);
-    corner.rest = index_offset(e->pool, offset, -feed->view.start);
+    corner.rest = index_offset(e->pool, offset, -feed->view.first);
     return corner;
 }
 
@@ -66,7 +66,9 @@ static int box_coordinates(Emitter *e, const Feed *feed, Corner corner, Value *a
     for (int i = 0; i < feed->view.rank; i++) {
         const TensorDim *dim = &feed->view.dims[i];
         const Index *digit = index_div(e->pool, along[dim->along], dim->weight);
-        arguments[i] = emit_index(e, dim->top ? digit : index_mod(e->pool, digit, dim->extent), 32);
+        if (!dim->top) digit = index_mod(e->pool, digit, dim->extent);
+        if (dim->reversed) digit = index_sub(e->pool, index_constant(e->pool, dim->extent - 1), digit);
+        arguments[i] = emit_index(e, digit, 32);
     }
     return feed->view.rank;
 }
@@ -174,24 +176,30 @@ static Piece piece_at(IndexPool *pool, const Feed *feed, const Index *number, co
                    index_below(pool, number, piece_count(feed))};
 }
 
-/* A size of 0 reads nothing and writes zeros. */
+/* The last operand says how many bytes are read. The rest of the piece gets zeros. */
 static void copy_piece(Emitter *e, Operand tile, Corner corner, const Index *number) {
     IndexPool *pool = e->pool;
     const Feed *feed = tile.feed;
     Piece piece = piece_at(pool, feed, number, index_constant(pool, 0));
     Branch branch = {0};
     if (!index_always(piece.exists)) branch = if_begin(e, emit_condition(e, piece.exists));
+    const Index *free = index_add(pool, corner.free, piece.free), *k = index_add(pool, corner.k, piece.k);
     const Index *offset, *guard;
-    ENSURE(matrix_source(&e->mapper, &feed->matrix, corner.batch, index_add(pool, corner.free, piece.free),
-                         index_add(pool, corner.k, piece.k), &offset, &guard) == feed->operand);
+    ENSURE(matrix_source(&e->mapper, &feed->matrix, corner.batch, free, k, &offset, &guard) == feed->operand);
     int bytes = feed->vector * type_bytes(feed->type);
+    const Index *size = index_constant(pool, feed->vector);
+    if (feed_columns(feed) % feed->vector)
+        size = index_min(pool, size,
+                         index_sub(pool, index_constant(pool, feed_columns(feed)), feed->k_major ? k : free));
+    bool whole = index_always(guard) && index_is_constant(size) && size->lo == feed->vector;
     Value from = LLVMBuildPtrToInt(e->builder, emit_address(e, e->operands[feed->operand], offset),
                                    integer_type(e, 64, 1), "");
-    const char *text =
-        arena_printf(e->arena, "cp.async.%s.shared.global [$0], [$1], %d%s;",
-                     bytes == CHUNK_BYTES ? "cg" : "ca", bytes, index_always(guard) ? "" : ", $2");
+    const char *text = arena_printf(e->arena, "cp.async.%s.shared.global [$0], [$1], %d%s;",
+                                    bytes == CHUNK_BYTES ? "cg" : "ca", bytes, whole ? "" : ", $2");
     EMIT_PTX(e, text, shared_address(e, operand_offset_bytes(e, tile, piece.free, piece.k)), from,
-             emit_select(e, emit_condition(e, guard), emit_integer(e, 32, bytes), emit_integer(e, 32, 0)));
+             emit_select(e, emit_condition(e, guard),
+                         emit_index(e, index_scale(pool, size, type_bytes(feed->type)), 32),
+                         emit_integer(e, 32, 0)));
     if (!index_always(piece.exists)) if_end(e, &branch);
 }
 

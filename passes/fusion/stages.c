@@ -13,6 +13,7 @@ enum {
     MOST_INDICES = 27,      /* at which one stage computes a value: a 3x3x3 stencil */
     MOST_TWISTS = 4,        /* reshapes of rearranged data; each can double an index expression */
     UNROLLED_BROADCAST = 4, /* a broadcast this short is unrolled, and so repeats nothing */
+    FEW_WIDENINGS = 8,      /* of a quantized operand on a GPU, which cost less than storing it wide */
 };
 
 typedef struct Demand {
@@ -135,7 +136,8 @@ static bool widens(const Graph *graph, const Instr *instr, double times) {
     for (int i = 0; i < recipe->input_count; i++)
         quantized |= type_bits(instr_array_shape(recipe->inputs[i].value)->type) <= 8;
     return recipe->input_bytes * 1.5 < (double)shape_bytes(instr->shape) && recipe->work <= 16 &&
-           !recipe->follows_contraction && (quantized || !graph->target->gpu || times < 1.01);
+           !recipe->follows_contraction &&
+           (!graph->target->gpu || times < (quantized ? FEW_WIDENINGS : 1.01));
 }
 
 /* A GPU's tiles fill several times faster from plain memory. A stream fills its few queries only once. */

@@ -8,10 +8,14 @@
 
 #include "passes/cost.h"
 #include "passes/passes.h"
+#include "passes/tiling/gpu.h"
 
 #include <math.h>
 
-enum { WIDEST_CONCATENATE = 32 };
+enum {
+    WIDEST_CONCATENATE = 32,
+    LONG_STREAM = 256, /* keys, from which a GPU streams even a single query */
+};
 
 static void replace(Instr *instr, Instr *with) {
     const Attr *pin = attr_find(instr, ATTR_PIN);
@@ -211,9 +215,10 @@ static bool is_narrow_sum(const Instr *instr) {
 
 static Status split_reductions(PassContext *context, Module *module) {
     FOR_EACH_COMPUTATION (computation, module) {
+        const bool *streams = gpu_find_streams(context, computation, LONG_STREAM);
         FOR_EACH_INSTR (instr, computation) {
             if (instr->op == OP_REDUCE) prefer_first_nan(instr);
-            if (instr->op == OP_DOT && reuses_little(instr))
+            if (instr->op == OP_DOT && !streams[instr->id] && reuses_little(instr))
                 replace(instr, dot_as_reduce(instr));
             else if (instr->op == OP_CONVOLUTION && is_like_window(context->target, instr))
                 attr_set_text(instr, ATTR_PLACE, "registers");
@@ -224,8 +229,9 @@ static Status split_reductions(PassContext *context, Module *module) {
             else if (instr->op == OP_REDUCE && !may_regroup(context->scratch, instr))
                 replace_results(instr, reduce_in_order(instr));
         }
+        streams = gpu_find_streams(context, computation, LONG_STREAM);
         FOR_EACH_INSTR (instr, computation) {
-            if (instr->op == OP_REDUCE) split_reduce(context, instr);
+            if (instr->op == OP_REDUCE && !streams[instr->id]) split_reduce(context, instr);
             if (instr->op == OP_CONCATENATE) narrow_concatenate(context, instr);
             if (instr->op == OP_PREFIX) split_prefix(context->target, instr);
         }

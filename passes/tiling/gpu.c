@@ -1,8 +1,16 @@
 #include "passes/tiling/gpu.h"
 
 #include "ir/plan/gemm.h"
+#include "ir/plan/stream.h"
 
 #include <math.h>
+
+enum {
+    SCHEDULERS = 4,
+    LANE_REGISTERS = 512,   /* that each has, for one lane of all its warps */
+    OTHER_REGISTERS = 88,   /* that a consumer uses beside its sums */
+    DRIVER_BYTES = 1 << 10, /* of shared memory, that each block is charged */
+};
 
 static const double MOST_SHARES = 1.5; /* of the memory's bandwidth, that one multiprocessor can draw */
 
@@ -40,9 +48,32 @@ void gpu_settle_feeds(Arena *arena, Instr *fusion, int ring_count, const Ring *r
 }
 
 /* Code for sm_80 also runs on later chips of any size. */
-int64_t gpu_block_count(const Target *target, int64_t tiles, int cluster) {
-    int64_t most = target->max_chip ? target->processors : INT32_MAX;
+int64_t gpu_block_count(const Target *target, int64_t tiles, int cluster, int residents) {
+    int64_t most = target->max_chip ? (int64_t)residents * target->processors : INT32_MAX;
     return min64(tiles, most / cluster * cluster);
+}
+
+int64_t gpu_scratch_share(const Target *target, int residents) {
+    return (target->scratch_bytes + DRIVER_BYTES) / residents - DRIVER_BYTES;
+}
+
+int gpu_residents(const Target *target, int warps, int64_t sums, int64_t bytes) {
+    int residents = (int)max64(LANE_REGISTERS / (sums + OTHER_REGISTERS) * SCHEDULERS / (warps + 1), 1);
+    while (residents > 1 && gpu_scratch_share(target, residents) < bytes) residents--;
+    return residents;
+}
+
+bool *gpu_find_streams(const PassContext *context, Computation *computation, int64_t fewest_keys) {
+    bool *marks = NEW_ARRAY(context->scratch, bool, computation->id_limit);
+    FOR_EACH_INSTR (instr, computation) {
+        Stream s;
+        if (!context->target->gpu || context->options->strict || !stream_match(context->scratch, instr, &s) ||
+            !stream_supported(context->target, &s) || s.keys < fewest_keys)
+            continue;
+        marks[instr->id] = true;
+        for (int i = 0; i < s.interior.count; i++) marks[s.interior.at[i]->id] = true;
+    }
+    return marks;
 }
 
 double gpu_memory_seconds(const Target *target, double bytes, double blocks) {

@@ -14,7 +14,16 @@ void settle_ints(Instr *fusion, AttrId id, Ints value);
 void gpu_settle_feeds(Arena *arena, Instr *fusion, int ring_count, const Ring *rings);
 
 /* A grid that stays resident where the target's multiprocessors are known; else one block for each tile. */
-int64_t gpu_block_count(const Target *target, int64_t tiles, int cluster);
+int64_t gpu_block_count(const Target *target, int64_t tiles, int cluster, int residents);
+/* How many blocks share a multiprocessor, if each has one producer warp, `warps` consumers whose threads hold
+ * `sums` registers of sums, and at least `bytes` of shared memory. Small tiles need each other to hide their
+ * latency. */
+int gpu_residents(const Target *target, int warps, int64_t sums, int64_t bytes);
+int64_t gpu_scratch_share(const Target *target, int residents);
+
+/* By id, the dots, and all between them, of the streams that a GPU will run as such. They must stay as they
+ * are. */
+bool *gpu_find_streams(const PassContext *context, Computation *computation, int64_t fewest_keys);
 
 /* The time that a grid of so many blocks takes to draw the bytes from memory. */
 double gpu_memory_seconds(const Target *target, double bytes, double blocks);

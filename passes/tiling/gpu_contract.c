@@ -54,6 +54,7 @@ typedef struct Problem {
     Type input, sum;
     int64_t batch, m, n, k;
     bool splits_lhs, computed[2], k_major[2];
+    bool bulk; /* TMA loads both operands */
     double epilogue_operations;
 } Problem;
 
@@ -70,8 +71,19 @@ static bool needs_swap(const Contraction *c) {
     return c->m.size <= THIN && c->m.size < c->n.size;
 }
 
+static int sum_registers(const Problem *p, int m, int n, int warps) {
+    return m * n / (warps * WARP_THREADS) * type_bytes(p->sum) / 4;
+}
+
+/* Of a large batch of matrices that are one small tile each. */
+static int residents_with(const Problem *p, const Candidate *c) {
+    int warps = c->warps_m * c->warps_n;
+    if (!p->bulk || p->m > c->m || p->n > c->n || p->batch <= p->target->processors || c->teams > 1) return 1;
+    return gpu_residents(p->target, warps, sum_registers(p, c->m, c->n, warps), 2 * SMALL_STAGE_BYTES);
+}
+
 static bool fits_registers(const Problem *p, const Candidate *c) {
-    int sums = c->m * c->n / (c->warps_m * c->warps_n * WARP_THREADS) * type_bytes(p->sum) / 4;
+    int sums = sum_registers(p, c->m, c->n, c->warps_m * c->warps_n);
     if (p->splits_lhs && c->m > c->warps_m * BLOCK_ROWS) return false;
     bool roomy = p->engine == ENGINE_WGMMA && !p->computed[LHS] && !p->computed[RHS];
     return roomy || sums <= MOST_SUMS_BESIDE_COMPUTING;
@@ -96,7 +108,7 @@ static double seconds_with(const Problem *p, const Candidate *c) {
     double draining = DRAIN_SECONDS + c->m * c->n * (DRAIN_OPERATIONS + p->epilogue_operations) /
                                           (share * target->flops_per_second / 2 / processors);
     double tiles = tile_count(p, c), waves = ceil(tiles / processors), steps = fmax(multiplying, loading);
-    double between = c->teams == 1 ? steps + draining : fmax(steps, (steps + draining) / 2);
+    double between = fmax(steps, (steps + draining) / (c->teams * residents_with(p, c)));
     return fmin(tiles, processors) * BLOCK_SECONDS + (waves - 1) * between + steps + draining;
 }
 
@@ -112,7 +124,7 @@ static const Candidate *best_candidate(const Problem *p, Ints tile) {
 }
 
 double gpu_contraction_seconds(const PassContext *context, Instr *instr, int64_t splits) {
-    Contraction c = contraction_of(instr);
+    Contraction whole = contraction_of(instr), c = contraction_in_phases(&whole);
     if (needs_swap(&c)) c = contraction_swapped(&c);
     Engine engine = gpu_engine(context, instr, contract_operand_type(instr), instr->shape->type);
     Problem p = problem_of(context->target, engine, &c);
@@ -124,12 +136,14 @@ double gpu_contraction_seconds(const PassContext *context, Instr *instr, int64_t
 }
 
 /* The results should run along n, unless the operands decide. */
-static Contraction settle_sides(Arena *arena, Instr *fusion) {
-    Contraction c = contraction_of(fusion_hero(fusion)), swapped = contraction_swapped(&c);
+static void settle_product(Arena *arena, Instr *fusion) {
+    if (attr_find(fusion, ATTR_TILE)) return;
+    Contraction whole = contraction_of(fusion_hero(fusion)), c = contraction_in_phases(&whole);
+    Contraction swapped = contraction_swapped(&c);
     Matrix result = contract_result_matrix(fusion, &c);
-    bool swaps = needs_swap(&c) || (!needs_swap(&swapped) && result_runs_along_m(arena, &result));
-    if (swaps && !attr_find(fusion, ATTR_TILE)) settle_int(fusion, ATTR_SWAPPED, true);
-    return attr_int(fusion, ATTR_SWAPPED, false) ? swapped : c;
+    if (c.phased) settle_int(fusion, ATTR_PHASED, true);
+    if (needs_swap(&c) || (!needs_swap(&swapped) && result_runs_along_m(arena, &result)))
+        settle_int(fusion, ATTR_SWAPPED, true);
 }
 
 static double epilogue_operations(const Instr *hero) {
@@ -172,6 +186,7 @@ static void settle_shape(const Problem *p, Instr *fusion) {
     }
     settle_ints(fusion, ATTR_TILE, INTS(c->m, c->n, tile_depth(p, c)));
     if (c->teams > 1 && !attr_find(fusion, ATTR_WARPS)) settle_int(fusion, ATTR_TEAMS, c->teams);
+    if (residents_with(p, c) > 1 && !attr_find(fusion, ATTR_FEEDS)) settle_int(fusion, ATTR_PRODUCERS, 1);
     settle_ints(fusion, ATTR_WARPS, INTS(c->warps_m, c->warps_n));
 }
 
@@ -200,13 +215,21 @@ static void settle_grid(Arena *arena, const Problem *p, Instr *fusion, const Gpu
     int cluster = (int)attr_int(fusion, ATTR_CLUSTER, 1);
     int64_t rows = ceil_div(p->m, (int64_t)plan->m * cluster);
     int64_t tiles = p->batch * rows * plan->columns * cluster;
-    settle_int(fusion, ATTR_BLOCKS, gpu_block_count(p->target, tiles, cluster));
+    const Crew *crew = &plan->crew;
+    int64_t barrier_bytes = (int64_t)MAX_STAGES * 2 * BARRIER_BYTES,
+            drain_bytes = (int64_t)crew_consumers(crew) * DRAIN_BYTES;
+    int residents = crew->producers > 1
+                        ? 1
+                        : gpu_residents(p->target, crew_consumers(crew),
+                                        sum_registers(p, plan->m, plan->n, crew_team_warps(crew)),
+                                        2 * ring_stage_bytes(&plan->ring) + drain_bytes + barrier_bytes);
+    settle_int(fusion, ATTR_BLOCKS, gpu_block_count(p->target, tiles, cluster, residents));
     int64_t blocks = attr_int(fusion, ATTR_BLOCKS, 1);
     /* A wave that spans whole rows of tiles is as square as it can be. */
     bool narrow = plan->columns * plan->n <= BAND_ROWS;
     settle_int(fusion, ATTR_GROUP, narrow ? 1 : min64(rows, max64(BAND_ROWS / plan->m / cluster, 1)));
-    int64_t room = p->target->scratch_bytes - MAX_STAGES * 2 * BARRIER_BYTES -
-                   (blocks < tiles ? crew_consumers(&plan->crew) * DRAIN_BYTES : 0);
+    int64_t room =
+        gpu_scratch_share(p->target, residents) - barrier_bytes - (blocks < tiles ? drain_bytes : 0);
     int64_t stages = min64(room / ring_stage_bytes(&plan->ring), USUAL_STAGES);
     settle_int(fusion, ATTR_STAGES, max64(min64(stages, plan->steps * ceil_div(tiles, blocks)), 1));
 }
@@ -231,14 +254,17 @@ Status tile_gpu_contract(PassContext *context, Instr *fusion) {
     const Instr *hero = fusion_hero(fusion);
     if (!hero || !op_has(hero->op, CONTRACTS)) return OK;
     Engine engine = gpu_settle_engine(context, fusion, contract_operand_type(hero), hero->shape->type);
-    Contraction c = settle_sides(arena, fusion);
+    settle_product(arena, fusion);
+    Contraction c = contract_product(fusion);
     Problem p = problem_of(context->target, engine, &c);
     p.epilogue_operations = epilogue_operations(hero);
+    p.bulk = true;
     for (Side side = LHS; side <= RHS; side++) {
         Matrix matrix = contract_operand_matrix(fusion, &c, side);
         Feed feed = trial_feed(arena, &p, matrix, PANEL_BYTES, PANEL_BYTES / type_bytes(p.input), 1);
         p.computed[side] = feed.copy == COPY_COMPUTE;
         p.k_major[side] = feed.k_major;
+        p.bulk &= feed_is_bulk(&feed);
     }
     settle_shape(&p, fusion);
     settle_int(fusion, ATTR_PRODUCERS, producer_warps(&p, attr_ints(fusion, ATTR_TILE)));

@@ -29,20 +29,24 @@ typedef struct Problem {
     Type input, sum;
 } Problem;
 
-static bool fits_scratch(const Problem *p, Candidate c, int stages, bool resident) {
+static int64_t scratch_bytes(const Problem *p, Candidate c, int stages, bool resident) {
     int64_t q_row = round_up(p->stream->depth * type_bytes(p->input), PANEL_BYTES);
     int64_t v_row = round_up(p->stream->width * type_bytes(p->input), PANEL_BYTES);
     int64_t bytes = gpu_stream_query_stages(p->target, c.queries * q_row, resident) * c.queries * q_row;
     bytes += stages * (c.keys * (q_row + v_row) + (int64_t)STREAM_RINGS * 2 * BARRIER_BYTES);
-    return bytes + (resident ? c.queries / BLOCK_ROWS * DRAIN_BYTES : 0) <= p->target->scratch_bytes;
+    return bytes + (resident ? c.queries / BLOCK_ROWS * DRAIN_BYTES : 0);
 }
 
-/* A thread holds half a row of scores and of results. Only wgmma needs few registers besides. */
+/* A thread holds half a row of scores and of results. */
+static int64_t sum_registers(const Problem *p, Candidate c) {
+    return (c.keys + p->stream->width) / 2 * type_bytes(p->sum) / 4;
+}
+
+/* Only wgmma needs few registers besides. */
 static bool fits_registers(const Problem *p, Candidate c) {
     static const int most_keys[ENGINE_COUNT] = {[ENGINE_FMA] = 32, [ENGINE_MMA] = 64, [ENGINE_WGMMA] = 128};
-    int64_t sums = (c.keys + p->stream->width) / 2 * type_bytes(p->sum) / 4;
     return c.keys <= most_keys[p->engine] &&
-           sums <= (p->engine == ENGINE_WGMMA || c.queries <= 64 ? 160 : 96);
+           sum_registers(p, c) <= (p->engine == ENGINE_WGMMA || c.queries <= 64 ? 160 : 96);
 }
 
 /* Whether half the tile would do as well, or would put idle multiprocessors to work. */
@@ -58,7 +62,7 @@ static Candidate best_candidate(const Problem *p) {
     int fewest_queries = p->engine == ENGINE_WGMMA ? GROUP_WARPS * BLOCK_ROWS : BLOCK_ROWS;
     for (const Candidate *c = candidates; c < candidates + COUNT_OF(candidates); c++)
         if (c->queries >= fewest_queries && !is_wasteful(p, *c, fewest_queries) && fits_registers(p, *c) &&
-            fits_scratch(p, *c, 2, p->target->max_chip != 0))
+            scratch_bytes(p, *c, 2, p->target->max_chip != 0) <= p->target->scratch_bytes)
             return *c;
     return (Candidate){fewest_queries, FEWEST_KEYS};
 }
@@ -105,15 +109,37 @@ static Status read_with_workspace(Arena *arena, const Problem *p, Instr *fusion,
     return gpu_stream_read(arena, p->target, fusion, plan);
 }
 
+/* Gives the blocks that share a multiprocessor. Computing the keys or the values takes many threads. */
+static int settle_producers(const Problem *p, Instr *fusion, const GpuStream *plan) {
+    Candidate c = {plan->queries, plan->keys};
+    int consumers = crew_consumers(&plan->crew), residents = 1;
+    bool bulk = true, computes = false;
+    for (int i = 0; i < STREAM_RINGS; i++) {
+        bulk &= ring_is_bulk(&plan->rings[i]);
+        computes |= i != RING_Q && plan->rings[i].feeds->copy == COPY_COMPUTE;
+    }
+    if (bulk && plan->tiles > p->target->processors && !attr_find(fusion, ATTR_PRODUCERS))
+        residents = gpu_residents(p->target, consumers, sum_registers(p, c), scratch_bytes(p, c, 2, true));
+    bool has_room = p->engine == ENGINE_WGMMA && consumers == GROUP_WARPS && sum_registers(p, c) <= 128;
+    settle_int(fusion, ATTR_PRODUCERS,
+               residents > 1          ? 1
+               : computes && has_room ? 2 * GROUP_WARPS
+                                      : GROUP_WARPS);
+    return residents;
+}
+
 static void settle_grid(Arena *arena, const Problem *p, Instr *fusion, const GpuStream *plan) {
-    bool crowded = gpu_block_count(p->target, plan->tiles, 1) < plan->tiles;
+    int residents = settle_producers(p, fusion, plan);
+    bool crowded = gpu_block_count(p->target, plan->tiles, 1, residents) < plan->tiles;
     settle_int(fusion, ATTR_GROUP, crowded && sight_depends_on_query(arena, plan) ? 2 : 1);
     int64_t group = max64(attr_int(fusion, ATTR_GROUP, 1), 1);
-    settle_int(fusion, ATTR_BLOCKS, gpu_block_count(p->target, ceil_div(plan->tiles, group), 1));
+    settle_int(fusion, ATTR_BLOCKS, gpu_block_count(p->target, ceil_div(plan->tiles, group), 1, residents));
     bool resident = attr_int(fusion, ATTR_BLOCKS, 1) < plan->tiles;
     int64_t key_blocks = ceil_div(ceil_div(p->stream->keys, plan->keys), plan->splits);
     int stages = resident ? USUAL_STAGES : (int)min64(USUAL_STAGES, key_blocks);
-    while (stages > 1 && !fits_scratch(p, (Candidate){plan->queries, plan->keys}, stages, resident)) stages--;
+    while (stages > 1 && scratch_bytes(p, (Candidate){plan->queries, plan->keys}, stages, resident) >
+                             gpu_scratch_share(p->target, residents))
+        stages--;
     settle_int(fusion, ATTR_STAGES, stages);
     if (p->engine == ENGINE_WGMMA && key_blocks > 1 && attr_int(fusion, ATTR_STAGES, 1) > 1)
         settle_int(fusion, ATTR_OVERLAP, true);
@@ -134,7 +160,6 @@ Status tile_gpu_stream(PassContext *context, Instr *fusion) {
     settle_ints(fusion, ATTR_TILE, INTS(best.queries, best.keys));
     Ints tile = attr_ints(fusion, ATTR_TILE);
     settle_ints(fusion, ATTR_WARPS, INTS(tile.count ? max64(tile.at[0] / BLOCK_ROWS, 1) : 1, 1));
-    settle_int(fusion, ATTR_PRODUCERS, GROUP_WARPS);
     GpuStream plan;
     TRY(read_with_workspace(arena, &p, fusion, &plan));
     int64_t splits = attr_find(fusion, ATTR_BLOCKS) ? 1 : best_splits(&p, &plan);

@@ -13,7 +13,8 @@ int tiling_move_count(const Instr *fusion) {
 static void forget_tiling(Instr *instr) {
     if (instr->op == OP_PARAMETER) attr_remove(instr, ATTR_PLACE);
     for (AttrId id = ATTR_SWEEP; id < ATTR_IN_PLACE; id++)
-        if (id != ATTR_ROWS && id != ATTR_SWAPPED && id != ATTR_ENGINE) attr_remove(instr, id);
+        if (id != ATTR_ROWS && id != ATTR_SWAPPED && id != ATTR_PHASED && id != ATTR_ENGINE)
+            attr_remove(instr, id);
 }
 
 static bool change_path(PassContext *context, Instr *fusion) {

@@ -3,6 +3,7 @@
 #include <cub/block/block_radix_sort.cuh>
 #include <cub/block/block_scan.cuh>
 #include <cuda/barrier>
+#include <cuda_pipeline.h>
 
 namespace cg = cooperative_groups;
 
@@ -63,6 +64,15 @@ extern "C" __global__ void staged_reverse(const int4 *in, int4 *out) {
     cuda::memcpy_async(cg::this_thread_block(), tile, in, cuda::aligned_size_t<16>(sizeof tile), ready);
     ready.arrive_and_wait();
     out[threadIdx.x] = tile[63 - threadIdx.x];
+}
+
+extern "C" __global__ void short_copies(const int4 *in, int4 *out) {
+    __shared__ int4 tile[8];
+    tile[threadIdx.x] = make_int4(-1, -1, -1, -1);
+    __pipeline_memcpy_async(tile + threadIdx.x, in + threadIdx.x, 16, 2 * threadIdx.x);
+    __pipeline_commit();
+    __pipeline_wait_prior(0);
+    out[threadIdx.x] = tile[threadIdx.x];
 }
 
 #if __CUDA_ARCH__ >= 900

@@ -146,6 +146,12 @@ def test_copies_complete_on_a_barrier(chip):
     np.testing.assert_array_equal(out, data[::-1])
 
 
+def test_a_short_copy_ends_in_zeros():
+    data, out = np.arange(1, 65, dtype=np.int16).reshape(8, 8), np.zeros((8, 8), np.int16)
+    launch(ptx_of("cooperative.cu", 80), "short_copies", data, out, chip=80, block=8)
+    np.testing.assert_array_equal(out, np.where(np.arange(8) + np.arange(8)[:, None] < 8, data, 0))
+
+
 def test_blocks_of_a_cluster_read_each_other():
     data = np.arange(256, dtype=np.int32).reshape(2, 4, 32)
     wanted = np.roll(data, -1, axis=1)

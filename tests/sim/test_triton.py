@@ -88,7 +88,8 @@ def stored(array, transposed):
         (80, "fp16", "fp16", 32, 32, False, True, ["m16n8k16.row.col.f16.f16"]),
         (80, "fp32", "fp32", 32, 32, False, True, ["m16n8k8.row.col.f32.tf32"]),
         (80, "i8", "i32", 32, 64, False, True, ["m16n8k32", ".s8.s8"]),
-        (80, "fp64", "fp64", 32, 32, False, False, ["row.col.f64.f64"]),
+        (80, "fp64", "fp64", 32, 32, False, False, ["m8n8k4.row.col.f64.f64"]),
+        (80, "fp64", "fp64", 32, 32, True, True, ["m8n8k4.row.col.f64.f64"]),
         (89, "fp8e4nv", "fp32", 32, 64, False, True, ["m16n8k32.row.col.f32.e4m3"]),
         *[
             (90, "bf16", "fp32", n, k, a_t, b_t, [f"m64n{n}k16.f32.bf16"])
@@ -213,3 +214,36 @@ def test_im2col_gathers_one_tap_of_a_strided_convolution():
     run(compiled, [*arguments, out, *map(np.int32, (1, 3, 0, 2))], [".im2col"])
     taps = np.pad(image, [(0, 0), (1, 1), (1, 1), (0, 0)])[:, 0:7:2, 2:11:2].reshape(-1, 32)
     np.testing.assert_array_equal(out, taps[7:39])  # from output pixel (1, 2) of a row of 5
+
+
+@pytest.mark.parametrize("corner", [(1, 2, 0, 8, 0), (2, 0, -1, -3, 16), (-1, 0, 0, 0, 0)])
+def test_a_box_of_five_dimensions_reads_zeros_outside(corner):
+    from triton.experimental.gluon.language import NVMMASharedLayout
+
+    array, out = small_integers((3, 4, 5, 20, 72), "fp16", 1), np.ones((1, 1, 2, 16, 64), np.float16)
+    signature = [
+        f"tensordesc<fp16[1,1,2,16,64],{NVMMASharedLayout(128, 16, rank=5)!r}>",
+        "*fp16",
+        *["i32"] * 5,
+    ]
+    compiled = compile_kernel(kernels.load_box, 90, signature, {}, aligned=2)
+    run(
+        compiled,
+        [*descriptor(array, compiled.metadata.tensordesc_meta[0]), out, *map(np.int32, corner)],
+        ["tensor.5d"],
+    )
+    box = tuple(slice(8 + first, 8 + first + size) for first, size in zip(corner, out.shape, strict=True))
+    np.testing.assert_array_equal(out, np.pad(array, 8)[box])
+
+
+def test_multicast_reaches_both_blocks():
+    from triton.experimental.gluon.language import NVMMASharedLayout
+
+    array, out = small_integers((32, 64), "fp16", 1), np.zeros((2, 32, 64), np.float16)
+    signature = [f"tensordesc<fp16[32,64],{NVMMASharedLayout(128, 16, cga_layout=[[0, 0]])!r}>", "*fp16"]
+    compiled = compile_kernel(kernels.share_tile, 90, signature, {}, num_ctas=2)
+    counted = run(
+        compiled, [*descriptor(array, compiled.metadata.tensordesc_meta[0]), out], [".multicast::cluster"]
+    )
+    np.testing.assert_array_equal(out, [array, array])
+    assert counted["sectors_read"] * 32 == array.nbytes

@@ -77,6 +77,39 @@ def gather_patches(image, out, y, x, dy, dx, PIXELS: gl.constexpr, CHANNELS: gl.
 
 
 @gluon.jit
+def load_box(array, out, a, b, c, d, e):
+    tile = gl.allocate_shared_memory(array.dtype, array.block_shape, array.layout)
+    barrier = gl.allocate_shared_memory(gl.int64, [1], mbarrier.MBarrierLayout())
+    mbarrier.init(barrier, count=1)
+    mbarrier.expect(barrier, array.block_type.nbytes)
+    tma.async_load(array, [a, b, c, d, e], barrier, tile)
+    mbarrier.wait(barrier, 0)
+    layout: gl.constexpr = gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0])
+    rows = gl.arange(0, 32, gl.SliceLayout(1, layout))[:, None]
+    columns = gl.arange(0, 64, gl.SliceLayout(0, layout))[None, :]
+    gl.store(out + rows * 64 + columns, tile.reshape([32, 64]).load(layout))
+
+
+@gluon.jit
+def share_tile(array, out):
+    """Both blocks of a cluster get the tile, and each stores all of it."""
+    tile = gl.allocate_shared_memory(array.dtype, [32, 64], array.layout)
+    barrier = mbarrier.allocate_mbarrier()
+    mbarrier.init(barrier, count=1)
+    mbarrier.expect(barrier, 32 * 64 * 2)
+    tma.async_load(array, [0, 0], barrier, tile, multicast=True)
+    mbarrier.wait(barrier, 0)
+    layout: gl.constexpr = gl.BlockedLayout([1, 1, 8], [1, 4, 8], [1, 4, 1], [2, 1, 0], [[1, 0, 0]])
+    inner: gl.constexpr = gl.SliceLayout(0, layout)
+    blocks = gl.arange(0, 2, gl.SliceLayout(1, gl.SliceLayout(2, layout)))[:, None, None]
+    places = (
+        gl.arange(0, 32, gl.SliceLayout(1, inner))[:, None] * 64
+        + gl.arange(0, 64, gl.SliceLayout(0, inner))[None, :]
+    )
+    gl.store(out + blocks * 32 * 64 + places[None, :, :], tile.load(inner)[None, :, :])
+
+
+@gluon.jit
 def produce(a, b, a_tiles, b_tiles, full, empty, steps):
     for i in range(steps):
         slot = i % 2

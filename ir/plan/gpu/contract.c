@@ -17,6 +17,12 @@ static Read read_result(const Mapper *mapper, const void *product, const Index *
     return contraction_result(mapper, product, b, m, n);
 }
 
+Contraction contract_product(const Instr *fusion) {
+    Contraction c = contraction_of(fusion_hero(fusion));
+    if (attr_int(fusion, ATTR_PHASED, false)) c = contraction_in_phases(&c);
+    return attr_int(fusion, ATTR_SWAPPED, false) ? contraction_swapped(&c) : c;
+}
+
 Type contract_operand_type(const Instr *instr) {
     Type first = instr->operands[0]->shape->type;
     return instr->operands[1]->shape->type == TYPE_BF16 && first == TYPE_F32 ? TYPE_BF16 : first;
@@ -102,8 +108,7 @@ static Status read_grid(const Instr *fusion, GpuContract *plan) {
 Status gpu_contract_read(Arena *arena, const Target *target, const Instr *fusion, GpuContract *plan) {
     Instr *hero = fusion_hero(fusion);
     Contraction *product = NEW(arena, Contraction);
-    *product = contraction_of(hero);
-    if (attr_int(fusion, ATTR_SWAPPED, false)) *product = contraction_swapped(product);
+    *product = contract_product(fusion);
     *plan = (GpuContract){product};
     Crew *crew = &plan->crew;
     int tile[3];

@@ -1,12 +1,13 @@
 /* The tiling of a contract fusion on a GPU. Besides the attributes of crew.h:
  *
- *   tile={m,n,k}   swapped=true   the transposed product is computed
- *   stages=N       tiles of each operand in shared memory
- *   blocks=N       of the grid; each takes every Nth tile
- *   group=N        tiles are taken down N rows of tiles before the next column, so that neighbours share
- * operands cluster=N      blocks, one above the other, that load a tile of rhs together
- *   prefetch={l,r} steps of each operand that are asked into the L2 while the kernel before is still running
- */
+ *   tile={m,n,k}
+ *   swapped=true    the transposed product is computed
+ *   phased=true     a convolution skips the holes of its dilated input (contraction.h)
+ *   stages=N        tiles of each operand in shared memory
+ *   blocks=N        of the grid; each takes every Nth tile
+ *   group=N         tiles go down N rows before the next column, so that neighbours share operands
+ *   cluster=N       blocks, one above the other, that load a tile of rhs together
+ *   prefetch={l,r}  steps of each operand that are asked into the L2 while the kernel before still runs */
 #pragma once
 
 #include "ir/plan/gpu/crew.h"
@@ -23,6 +24,8 @@ typedef struct GpuContract {
     int64_t prefetched[2];
     Launch launch;
 } GpuContract;
+
+Contraction contract_product(const Instr *fusion); /* as `swapped=` and `phased=` say */
 
 /* Operands have one type, except that `align-contractions` may leave a dot of an f32 with a bf16. Tensor
  * cores multiply that in bf16, with the f32 as their lhs. */

@@ -119,6 +119,19 @@ static Mapper *mapper_create(Arena *arena) {
     return mapper;
 }
 
+/* The guard without `dropped`, which is one of its conditions or none of them. */
+static const Index *guard_without(IndexPool *pool, const Index *guard, const Index *dropped) {
+    const Index *rest = index_constant(pool, 1);
+    for (const Index *condition; (condition = index_next_conjunct(&guard));)
+        if (condition != dropped) rest = index_and(pool, rest, condition);
+    return rest;
+}
+
+int64_t feed_columns(const Feed *feed) {
+    return feed->k_major ? feed->matrix.depth : feed->matrix.free;
+}
+
+/* A copy may stop short at the end of a row. */
 static bool plan_async(const Mapper *mapper, Feed *feed) {
     IndexPool *pool = mapper->pool;
     const Matrix *matrix = &feed->matrix;
@@ -130,6 +143,7 @@ static bool plan_async(const Mapper *mapper, Feed *feed) {
         if (feed->operand < 0 || matrix->fusion->operands[feed->operand]->shape->type != feed->type)
             return false;
         feed->vector = vector;
+        guard = guard_without(pool, guard, index_below(pool, feed->k_major ? k : free, feed_columns(feed)));
         if (is_aligned_vector(pool, offset, guard, vector)) return true;
     }
     return false;

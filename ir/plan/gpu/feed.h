@@ -52,6 +52,7 @@ typedef struct TensorDim {
     int64_t weight;
     bool top;
     int box;
+    bool reversed; /* it counts down from its last coordinate, as a flipped filter's taps do */
 } TensorDim;
 
 /* An operand as TMA sees it, the contiguous dimension first. For im2col the dimensions are the feature, the
@@ -60,6 +61,7 @@ typedef struct TensorView {
     int rank;
     TensorDim dims[MAX_TENSOR_RANK];
     int64_t start; /* in elements of the operand */
+    int64_t first; /* where the matrix's first element lies, when the rest is 0 */
     bool moves;    /* data decides where in the view the matrix lies */
 } TensorView;
 
@@ -81,6 +83,7 @@ typedef struct Feed {
  * is. */
 void feed_plan(Arena *arena, Feed *feed, bool transposable, Copy limit);
 Tile feed_tile(const Feed *feed);
+int64_t feed_columns(const Feed *feed); /* of the whole matrix */
 const Index *feed_offset(IndexPool *pool, const Feed *feed, const Index *free, const Index *k);
 bool feed_can_prefetch(const Feed *feed); /* without reading memory */
 bool feed_is_bulk(const Feed *feed);      /* one thread starts the whole copy */

@@ -75,6 +75,18 @@ static bool coalesce(const Linear *l, TensorView *view) {
     return true;
 }
 
+/* TMA's strides are positive. A digit that runs backwards will do, if no box spans it. */
+static bool turn_digits(TensorView *view) {
+    for (TensorDim *dim = view->dims; dim < view->dims + view->rank; dim++) {
+        if (dim->stride >= 0) continue;
+        if (dim->box > 1) return false;
+        view->start += dim->stride * (dim->extent - 1);
+        dim->stride = -dim->stride;
+        dim->reversed = true;
+    }
+    return view->start >= 0;
+}
+
 static bool meets_limits(TensorView *view, int bytes) {
     int chunk = CHUNK_BYTES / bytes;
     for (int i = 0; i < view->rank; i++) {
@@ -137,7 +149,7 @@ bool feed_view_boxes(IndexPool *pool, Feed *feed) {
     TensorView view = {.moves = probe.fetches};
     if (probe.gathers || !index_always(guard) || !linearize(&l) || !coalesce(&l, &view) || l.offset->lo < 0)
         return false;
-    view.start = l.offset->lo;
+    view.start = view.first = l.offset->lo;
     if (!index_is_constant(l.offset)) {
         if (view.rank == MAX_TENSOR_RANK) return false;
         int64_t stride = index_divisor(index_offset(pool, l.offset, -view.start));
@@ -146,7 +158,7 @@ bool feed_view_boxes(IndexPool *pool, Feed *feed) {
     }
     Tile tile = feed_tile(feed);
     if (tile.rows % (feed->sharers * SWIZZLE_ROWS) || !choose_boxes(&view, tile, tile.rows / feed->sharers) ||
-        !meets_limits(&view, type_bytes(feed->type)))
+        !turn_digits(&view) || !meets_limits(&view, type_bytes(feed->type)))
         return false;
     feed->view = view;
     return true;
