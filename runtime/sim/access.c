@@ -290,6 +290,11 @@ static bool do_nothing(Warp *warp, const Instr *in, uint32_t active) {
     return true;
 }
 
+static bool await_grid(Warp *warp, const Instr *in, uint32_t active) {
+    warp->is_early &= !(active && has(in, M_wait));
+    return true;
+}
+
 static bool fence_proxy(Warp *warp, const Instr *in, uint32_t active) {
     (void)in, (void)active;
     warp->proxy_fence_time = warp->cluster->time;
@@ -316,6 +321,6 @@ const Opcode access_opcodes[] = {
     {"cp", {M_bulk, M_prefetch}, 0, 1, 3, do_nothing, .chip = 90},
     {"createpolicy", {0}, 0, 1, 2, do_nothing},
     {"nanosleep", {0}, 0, 1, 1, do_nothing},
-    {"griddepcontrol", {0}, 0, 0, 0, do_nothing, .chip = 90},
+    {"griddepcontrol", {0}, 0, 0, 0, await_grid, .chip = 90},
     {0},
 };

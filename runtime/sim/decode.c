@@ -213,6 +213,7 @@ void decode_instr(Parser *p, Instr *in, Token opcode) {
     in->run = row->specialize ? row->specialize(in) : NULL;
     if (!in->run) in->run = row->run;
     p->kernel->moves_registers |= token_is(opcode, "setmaxnreg");
+    p->kernel->starts_early |= token_is(opcode, "griddepcontrol") && has(in, M_wait);
     bool is_fence = token_is(opcode, "membar") || (token_is(opcode, "fence") && !has(in, M_proxy));
     bool is_ordered = is_fence || has(in, M_acquire) || has(in, M_release) || has(in, M_acq_rel);
     if (is_ordered && (has(in, M_gl) || has(in, M_gpu) || has(in, M_sys)))

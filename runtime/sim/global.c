@@ -11,6 +11,8 @@ static inline Allocation *locate(Warp *warp, uint64_t address, uint64_t bytes, u
                                  const char *action) {
     const Heap *heap = warp->cluster->heap;
     Allocation *allocation = heap_nearest(heap, address);
+    if (warp->is_early)
+        warp_fail(warp, CUDA_ERROR_LAUNCH_FAILED, "global %s before this warp's griddepcontrol.wait", action);
     if (!allocation_holds(allocation, address, bytes))
         warp_fail(warp, CUDA_ERROR_ILLEGAL_ADDRESS, "global %s out of bounds: %s", action,
                   heap_whereabouts(heap, address, bytes).text);

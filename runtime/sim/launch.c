@@ -275,6 +275,7 @@ static void start_warp(Warp *warp, const unsigned cluster_index[3]) {
     warp->join_count = 0;
     warp->proxy_fence_time = warp->cluster_arrivals = 0;
     warp->has_wgmma_fence = false;
+    warp->is_early = kernel->starts_early;
     warp->registers = (int)kernel->max_registers;
     clear_clock(warp->cluster, warp->clock);
     for (int unit = UNIT_COPIES; unit < UNIT_COUNT; unit++)

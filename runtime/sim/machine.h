@@ -118,6 +118,7 @@ struct Warp {
     Path paths[WARP_LANES], joins[MAX_JOINS];
     uint32_t *clock;
     uint32_t proxy_fence_time;
+    bool is_early; /* the kernel before may still be running */
     Groups groups[UNIT_COUNT];
     unsigned char *local, *local_defined; /* kernel->local_bytes for each lane */
 

@@ -127,6 +127,7 @@ typedef struct Kernel {
     unsigned max_registers;
     bool allows_large_clusters;
     bool moves_registers;      /* it has setmaxnreg, so it starts with exactly max_registers */
+    bool starts_early;         /* it has a griddepcontrol.wait */
     bool orders_global_memory; /* it has fences, so its blocks may talk to each other */
     struct Kernel *next;
 } Kernel;

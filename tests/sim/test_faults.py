@@ -39,6 +39,7 @@ CASES = {
     "global read out of bounds: 4 bytes at offset 1024 of an allocation of 1024": "ld.global.u32 x, [at+«776¦768»];",
     "global write out of bounds: 4 bytes at offset -4": "st.u32 [at+«-4¦0»], t;",
     "read of shared memory that was never written: offset 4": 'st.shared.u32 [s], 1; .pragma "used_bytes_mask «0x1f¦0xf»"; ld.shared.v2.u32 {x, y}, [s];',
+    "global read before this warp's griddepcontrol.wait": "«¦griddepcontrol.wait;» ld.global.u32 x, [at]; griddepcontrol.wait;",
     "misaligned global read": "ld.global.v2.u32 {x, y}, [«at¦g»];",
     "shared access out of bounds": "st.shared.u32 [mine+«3844¦3840»], t;",
     "misaligned shared access": "st.shared.u32 [mine+«2¦4»], t;",
