@@ -210,7 +210,7 @@ void emit_barrier(Emitter *e); /* of the block */
 void emit_warp_barrier(Emitter *e);
 /* Sets of a warp's threads, as i32 masks: those whose condition holds; those with this thread's i32. */
 Value emit_ballot(Emitter *e, Value condition);
-Value emit_match(Emitter *e, Value word);
+Value emit_match(Emitter *e, Value word, int bits); /* in its low bits */
 Value emit_count_before(Emitter *e, Value threads); /* how many of them precede this one */
 typedef enum Shuffle { SHUFFLE_XOR, SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_FROM } Shuffle;
 /* Of any type and number of lanes; every thread of the warp must take part. `distance` is an i32. */

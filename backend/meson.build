@@ -92,6 +92,7 @@ backend_sources = files(
   'sort/cpu.c',
   'sort/merge.c',
   'sort/radix.c',
+  'sort/select.c',
   'sort/sort.c',
   'stream.c',
   'values.c',

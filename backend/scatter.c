@@ -366,13 +366,47 @@ static void apply_unordered(const Scatterer *s) {
     if_end(e, &branch);
 }
 
+/* The block's updates go into scratch by atomic operations, after several vectors of them have been loaded.
+ */
+static void tally(const Scatterer *s) {
+    enum { TOGETHER = 2 };
+    Emitter *e = s->e;
+    const ScatterPlan *plan = &s->plan;
+    DimSet own = plan->sequence | plan->window;
+    int64_t count = dims_size(plan->updates, own), step = (int64_t)e->launch.threads * plan->vector;
+    Read targets[TOGETHER];
+    Value values[TOGETHER];
+    Loop loop = loop_times(e, ceil_div(count, step * TOGETHER));
+    const Index *first = index_scale_add(e->pool, e->thread, plan->vector, index_lane(e->pool, plan->vector));
+    for (int i = 0; i < TOGETHER; i++) {
+        const Index *number =
+            index_offset(e->pool, index_scale_add(e->pool, loop.counter, step * TOGETHER, first), i * step);
+        const Index *exists = index_below(e->pool, number, count),
+                    **at = update_coord(s, index_constant(e->pool, 0));
+        dims_fill(e->pool, plan->updates, own, number, at);
+        targets[i] = scatter_target(&e->mapper, plan->scatter, at, exists);
+        targets[i].guard = index_and(e->pool, exists, targets[i].guard);
+        values[i] = emit_splat(e, emit_element(e, plan->scatter->operands[2], at, exists), plan->vector);
+    }
+    for (int n = 0; n < TOGETHER * plan->vector; n++) {
+        int i = n / plan->vector, lane = n % plan->vector;
+        Branch branch = if_begin(e, emit_condition(e, index_of_lanes(e, targets[i].guard, lane, 1)));
+        emit_atomic(e, reducer_op(attr_callee(plan->scatter, ATTR_TO_APPLY)), working_buffer(s, 0),
+                    index_of_lanes(e, working_offset(s, 0, targets[i].at), lane, 1),
+                    emit_lanes(e, values[i], lane, 1));
+        if_end(e, &branch);
+    }
+    loop_end(e, &loop);
+    emit_barrier(e);
+}
+
 void emit_scatter(Emitter *e) {
     Scatterer *s = NEW(e->arena, Scatterer);
     s->e = e;
     Status status = scatter_read(e->target, e->fusion, &s->plan);
     if (status) fail(status);
     const ScatterPlan *plan = &s->plan;
-    if (plan->unordered) {
+    if (plan->unordered && !plan->staged) {
         apply_unordered(s);
         return;
     }
@@ -388,6 +422,9 @@ void emit_scatter(Emitter *e) {
         starts |= fusion_in_place(e->fusion, r) < 0;
     }
     if (starts) sweep_part(s, start_element);
-    (e->target->gpu ? apply_through_queue : plan->owners > 1 ? apply_with_prefetch : apply_in_turn)(s);
+    (plan->unordered    ? tally
+     : e->target->gpu   ? apply_through_queue
+     : plan->owners > 1 ? apply_with_prefetch
+                        : apply_in_turn)(s);
     if (plan->staged) sweep_part(s, finish_element);
 }

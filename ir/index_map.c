@@ -260,12 +260,14 @@ RowRange range_rows(const Mapper *mapper, const Instr *instr, Coord at, const In
                       mapper->fetch(mapper->context, bounds[1], at, guard, 0, length)};
 }
 
-/* A range may reach any row, which a start that is one of them stands for. */
+/* Data decides how far a range goes, so a new variable stands for that. */
 static Read read_range(const Mapper *mapper, const Instr *instr, int operand, Coord at, const Index *guard) {
     if (operand >= shape_leaf_count(instr->shape)) return unguarded(mapper->pool, at);
     const Index **source = coord_copy(mapper->pool, instr->operands[0]->shape->rank, at);
     RowRange range = range_rows(mapper, instr, at, guard ? guard : index_constant(mapper->pool, 1));
-    source[0] = index_clamp(mapper->pool, range.start, 0, instr->operands[0]->shape->dims[0] - 1);
+    int64_t last = instr->operands[0]->shape->dims[0] - 1;
+    const Index *further = index_variable(mapper->pool, "further", 0, last, NULL);
+    source[0] = index_clamp(mapper->pool, index_add(mapper->pool, range.start, further), 0, last);
     return unguarded(mapper->pool, source);
 }
 

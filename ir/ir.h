@@ -12,9 +12,13 @@ typedef LIST(Instr *) InstrList;
 /* Ops. `prefix` is hloc's own: the inclusive running reduction of N arrays along `dimensions={d}`, from the
  * far end if `is_reverse`; it has reduce's operands and body, and results shaped like its inputs. So is
  * `reduce-range(N arrays, N bases, starts, ends)`: row r of a result is that of its base, combined in order
- * with the rows of its array from starts[r] to before ends[r], both clamped. Rows lie along dimension 0. */
+ * with the rows of its array from starts[r] to before ends[r], both clamped. Rows lie along dimension 0.
+ *
+ * A sort with `stretch=S` sorts each S elements of a line alone. `distribute(N arrays, digits, counts)` is a
+ * stable sort of lines, along dimension 1 of two, by u8 digits. It is promised that counts[line, digit, p] of
+ * them lie in the first p + 1 stretches; for the last digit, that any number does. */
 
-enum { VARIADIC = -1 };
+enum { VARIADIC = -1, RADIX = 256 };
 enum { MAX_CALL_DEPTH = 256 }; /* the verifier's limit on computations that call one another */
 
 typedef enum Trait {
@@ -27,6 +31,7 @@ typedef enum Trait {
     CONTRACTS = 1 << 6,
     CONTROL = 1 << 7,
     EXPANDED = 1 << 8, /* rewritten into the core before fusion */
+    SORTS = 1 << 9,
 } Trait;
 
 typedef enum Op {

@@ -33,7 +33,8 @@ double instr_work(const Instr *instr) {
     case OP_REDUCE:
     case OP_REDUCE_WINDOW:
         return (double)inner_elements(instr) * body_work(attr_callee(instr, ATTR_TO_APPLY));
-    case OP_REDUCE_RANGE: return 50; /* as for an expensive op: data decides the rest */
+    case OP_REDUCE_RANGE: /* it waits for its loads; longer ranges have been cut */
+        return 50 + 16 * (double)min64(inner_elements(instr), 64);
     case OP_CONVOLUTION: return 2 * (double)inner_elements(instr);
     case OP_GATHER: return 2;
     case OP_COPY:

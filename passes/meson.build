@@ -59,6 +59,7 @@ passes_sources = files(
   'skip_fills.c',
   'sorting/pieces.c',
   'sorting/scatters.c',
+  'sorting/sorts.c',
   'split_contractions.c',
   'tiling/cpu_contract.c',
   'tiling/cpu_stream.c',

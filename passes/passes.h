@@ -10,6 +10,7 @@ extern const Pass simplify_pass;
 extern const Pass skip_fills_pass;
 extern const Pass unroll_rotations_pass;
 extern const Pass sort_scatters_pass;
+extern const Pass split_sorts_pass;
 extern const Pass split_reductions_pass;
 extern const Pass align_contractions_pass;
 extern const Pass split_contractions_pass;

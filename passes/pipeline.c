@@ -17,6 +17,7 @@ static const Pass *const pipeline[] = {
     &skip_fills_pass,         /* while each loop still updates its arrays once */
     &unroll_rotations_pass,   /* needs the trip counts that simplify finds */
     &sort_scatters_pass,      /* before the passes that cut up what it builds */
+    &split_sorts_pass,        /* those of the scatters too */
     &split_reductions_pass,   /* so that the parts fuse with their neighbours like any rows */
     &align_contractions_pass, /* of the dots that are left */
     &split_contractions_pass, /* after, so that the runs share one copy */

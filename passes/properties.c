@@ -49,8 +49,7 @@ void properties_write(PassContext *context, Module *module, unsigned properties)
 }
 
 static Status check_step(PassContext *context, const Instr *instr, unsigned properties) {
-    bool is_arithmetic =
-        op_has(instr->op, ~(unsigned)CONTROL) || instr->op == OP_IOTA || instr->op == OP_TOPK;
+    bool is_arithmetic = op_has(instr->op, ~(unsigned)CONTROL) || instr->op == OP_IOTA;
     if ((is_arithmetic && instr->op != OP_COPY) ||
         (instr->op == OP_FUSION && fusion_kind(instr) == FUSION_FOREIGN))
         return input_error(instr->location, "the module is fused, but '%s' is in none of hloc's fusions",

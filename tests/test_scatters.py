@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from conftest import numpy_type
 from test_kernels import PLACES, dims, module, scalars
+from test_sorts import assert_as_reference
 
-GPU = PLACES[1]
 BODIES = {
     "add": "ROOT c = add(a, b)",
     "maximum": "ROOT c = maximum(a, b)",
@@ -63,9 +63,8 @@ def random_scatter(rng):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("HLOC_TEST_SEEDS", 10))))
 def test_random_scatters(hloc, seed):
     text, inputs = random_scatter(random.Random(seed))
-    (got,) = hloc.run(text, *inputs, device=GPU)
-    assert GPU != "sim" or "sort" in [kernel["kind"] for kernel in hloc.report["kernels"]]
-    np.testing.assert_array_equal(got, hloc.run(text, *inputs, device="ref")[0])
+    assert_as_reference(hloc, text, inputs)
+    assert "sort" in [kernel["kind"] for kernel in hloc.report["kernels"]]
 
 
 @pytest.mark.parametrize("rows", [3, 400_000])
@@ -78,9 +77,7 @@ def test_a_row_with_partials_of_partials(hloc, rows):
         f"""x = f32[{rows},1] parameter(0)  i = s32[17000] parameter(1)  u = f32[17000,1] parameter(2)
         ROOT y = scatter(x, i, u), {ROWS}, to_apply=add""",
     )
-    (got,) = hloc.run(text, x, places, u, device=GPU)
-    np.add.at(x, places[places < rows], u[places < rows])
-    np.testing.assert_array_equal(got, x)
+    assert_as_reference(hloc, text, (x, places, u))
 
 
 @pytest.mark.parametrize("device", PLACES)
@@ -113,3 +110,20 @@ def test_updates_are_read_once_and_rows_written_once(hloc):
     counted = hloc.report["counted"]
     assert 32 * counted["sectors_written"] < 1.05 * got.nbytes
     assert 32 * counted["sectors_read"] < 1.35 * u.nbytes  # each warp also reads where its updates lie
+
+
+@pytest.mark.parametrize(
+    ("op", "element", "width"),
+    [("add", "s32", 1), ("maximum", "s32", 3), ("minimum", "u32", 1), ("and", "s64", 2)],
+)
+def test_integers_that_go_to_few_places_are_tallied_in_parts(hloc, op, element, width):
+    text = module(
+        scalars(op, element),
+        f"""x = {element}[70,{width}] parameter(0)  i = s32[17001] parameter(1)
+        u = {element}[17001,{width}] parameter(2)  ROOT y = scatter(x, i, u), {ROWS}, to_apply={op}""",
+    )
+    generator = np.random.default_rng(0)
+    x, u = (generator.integers(-99, 99, (n, width)).astype(numpy_type(element)) for n in (70, 17001))
+    inputs = x, (popular(generator, 70, 17001) * 2).astype(np.int32), u
+    assert_as_reference(hloc, text, inputs)
+    assert "place=scratch" in hloc("opt", "M.hlo", "--target", "sm_90", "--stop-after", "fuse").stdout

@@ -79,9 +79,22 @@ Value emit_ballot(Emitter *e, Value condition) {
                           (Value[]){emit_integer(e, 32, WHOLE_WARP), condition});
 }
 
-Value emit_match(Emitter *e, Value word) {
-    return emit_intrinsic(e, "llvm.nvvm.match.any.sync.i32", 0, NULL, 2,
-                          (Value[]){emit_integer(e, 32, WHOLE_WARP), word});
+/* `match.any` takes a step for each distinct value, and so is slower than a vote on each bit. LLVM would test
+ * each bit twice. */
+Value emit_match(Emitter *e, Value word, int bits) {
+    Text text = {e->arena};
+    text_printf(&text, "{\n\t.reg .pred set;\n\t.reg .b32 voters, peers;\n\tmov.b32 peers, -1;\n");
+    for (int bit = 0; bit < bits; bit++)
+        text_printf(&text,
+                    "\tand.b32 voters, $1, %d;\n\tsetp.ne.u32 set, voters, 0;\n"
+                    "\tvote.sync.ballot.b32 voters, set, -1;\n\t@!set not.b32 voters, voters;\n"
+                    "\tand.b32 peers, peers, voters;\n",
+                    1 << bit);
+    text_printf(&text, "\tmov.b32 $0, peers;\n\t}");
+    Value peers;
+    emit_assembly(
+        e, (Assembly){text.chars, 1, LLVMTypeOf(word), &peers, .argument_count = 1, .arguments = &word});
+    return peers;
 }
 
 Value emit_count_before(Emitter *e, Value threads) {

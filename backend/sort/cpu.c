@@ -6,7 +6,7 @@ enum { RANKED_LANES = 16 };
 
 /* Each record goes to the place that is the number of records before it: quadratic, but whole vectors of
  * comparisons and no branch. */
-const Index *rank_sort(const Sorter *s, const Index *count) {
+const Index *cpu_rank_sort(const Sorter *s, const Index *count) {
     Emitter *e = s->e;
     IndexPool *pool = e->pool;
     const Index *zero = index_constant(pool, 0), *one = index_constant(pool, 1);

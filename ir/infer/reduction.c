@@ -1,4 +1,4 @@
-/* Shape rules of the ops that apply a computation to scalars, and of topk. */
+/* Shape rules of the ops that apply a computation to scalars, and of topk and distribute. */
 #include "ir/infer/rules.h"
 
 static Status check_same_dims(const Instr *instr, int count) {
@@ -98,7 +98,23 @@ Status infer_sort(Arena *arena, const Instr *instr, const Shape **shape) {
     TRY(check_same_dims(instr, instr->operand_count));
     TRY(single_dimension(instr, dims.count, &(int){0}));
     TRY(check_comparator(arena, instr, ATTR_TO_APPLY, instr->operand_count));
+    TRY(check_range(instr, "a stretch of", attr_int(instr, ATTR_STRETCH, 1), 1, INT32_MAX));
+    REQUIRE(!attr_int(instr, ATTR_HALVES_ARE_SORTED, false) || attr_int(instr, ATTR_STRETCH, 1) % 2 == 0,
+            "has sorted halves, so it needs an even stretch=");
     return give_arrays(arena, instr, instr->operand_count, &dims, shape);
+}
+
+Status infer_distribute(Arena *arena, const Instr *instr, const Shape **shape) {
+    int count = instr->operand_count - 2;
+    Dims dims = dims_of(operand_shape(instr, 0));
+    int64_t stretch = attr_int(instr, ATTR_STRETCH, 0);
+    REQUIRE(count > 0 && dims.count == 2, "takes N arrays of rank 2, digits and counts");
+    TRY(check_same_dims(instr, count));
+    TRY(check_range(instr, "lines of length", dims.at[1], 1, INT32_MAX));
+    TRY(check_range(instr, "a stretch of", stretch, 1, INT32_MAX));
+    TRY(check_array(instr, count, TYPE_U8, (Ints){dims.count, dims.at}));
+    TRY(check_array(instr, count + 1, TYPE_S32, INTS(dims.at[0], RADIX, ceil_div(dims.at[1], stretch))));
+    return give_arrays(arena, instr, count, &dims, shape);
 }
 
 Status infer_topk(Arena *arena, const Instr *instr, const Shape **shape) {

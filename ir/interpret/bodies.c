@@ -206,11 +206,30 @@ void eval_sort(const Step *step) {
     Positions row = positions_along(step, step->in->shape, dimensions);
     Order order = {step, body_of(step, ATTR_TO_APPLY), TEMPORARY(step, char *, 2 * (int64_t)step->in_count)};
     int64_t *room = TEMPORARY(step, int64_t, 2 * row.count);
+    int64_t stretch = attr_int(step->instr, ATTR_STRETCH, row.count);
     for (int64_t i = 0; i < rows.count; i++) {
-        const int64_t *sorted = sorted_positions(&order, rows.at[i], row, room);
-        for (int k = 0; k < step->in_count; k++)
-            for (int64_t j = 0; j < row.count; j++)
-                copy_element(&step->out[k], rows.at[i] + row.at[j], &step->in[k], sorted[j]);
+        for (int64_t first = 0; first < row.count; first += stretch) {
+            Positions part = {min64(stretch, row.count - first), row.at + first};
+            const int64_t *sorted = sorted_positions(&order, rows.at[i], part, room);
+            for (int k = 0; k < step->in_count; k++)
+                for (int64_t j = 0; j < part.count; j++)
+                    copy_element(&step->out[k], rows.at[i] + part.at[j], &step->in[k], sorted[j]);
+        }
+    }
+}
+
+/* It counts for itself, so a broken promise shows as a difference from the kernels. */
+void eval_distribute(const Step *step) {
+    const unsigned char *digits = (const unsigned char *)step->in[step->out_count].data;
+    for (int64_t first = 0, length = step->in->shape->dims[1]; first < step->in->count; first += length) {
+        int64_t next[RADIX + 1] = {first};
+        for (int64_t i = first; i < first + length; i++) next[digits[i] + 1]++;
+        for (int digit = 0; digit < RADIX; digit++) next[digit + 1] += next[digit];
+        for (int64_t i = first; i < first + length; i++) {
+            for (int k = 0; k < step->out_count; k++)
+                copy_element(&step->out[k], next[digits[i]], &step->in[k], i);
+            next[digits[i]]++;
+        }
     }
 }
 

@@ -285,6 +285,7 @@ static Evaluator *const evaluators[OP_COUNT] = {
     [OP_PREFIX] = eval_prefix,
     [OP_SCATTER] = eval_scatter,
     [OP_SORT] = eval_sort,
+    [OP_DISTRIBUTE] = eval_distribute,
     [OP_TOPK] = eval_topk,
     [OP_DOT] = eval_dot,
     [OP_CONVOLUTION] = eval_convolution,

@@ -72,6 +72,6 @@ Evaluator eval_elementwise, eval_bitcast_convert;
 Evaluator eval_iota, eval_view, eval_pad, eval_concatenate, eval_dynamic_slice, eval_dynamic_update_slice;
 Evaluator eval_bitcast, eval_gather, eval_scatter;
 Evaluator eval_map, eval_reduce, eval_reduce_window, eval_reduce_range, eval_prefix, eval_select_and_scatter,
-    eval_sort, eval_topk;
+    eval_sort, eval_topk, eval_distribute;
 Evaluator eval_dot, eval_convolution;
 Evaluator eval_fft, eval_triangular_solve, eval_cholesky, eval_batch_norm, eval_rng_bit_generator;

@@ -22,7 +22,7 @@ FusionKind fusion_kind_around(const Instr *instr) {
         return attr_is(instr, ATTR_PLACE, "registers") || attr_find(instr, ATTR_ROWS) ? FUSION_ROWS
                                                                                       : FUSION_CONTRACT;
     if (op == OP_SCATTER) return FUSION_SCATTER;
-    if (op == OP_SORT || op == OP_TOPK) return FUSION_SORT;
+    if (op_has(op, SORTS)) return FUSION_SORT;
     return op == OP_PREFIX ? FUSION_PREFIX : FUSION_ROWS;
 }
 

@@ -12,7 +12,7 @@
  *   rows      maps and reductions over a tile of rows (rows.h)
  *   contract  one dot or convolution, its hero
  *   stream    contraction, softmax, contraction (stream.h); the hero is the second contraction
- *   scatter   one scatter      sort   one sort or topk      prefix   one prefix
+ *   scatter   one scatter      sort   one sort, topk or distribute      prefix   one prefix
  *
  * Any tree of maps may feed a hero. In a contract, stream or prefix fusion, maps may also follow it: each
  * result then reads the hero at one element only, through elementwise ops, reshapes and transposes that

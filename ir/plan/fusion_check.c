@@ -8,8 +8,8 @@ static bool is_computable(const Instr *instr) {
     Op op = instr->op;
     if (op == OP_TUPLE) return instr == instr->parent->root && !instr->use_count;
     if (op == OP_PARAMETER || op == OP_CONSTANT) return !shape_is_tuple(instr->shape);
-    return op == OP_IOTA || op == OP_TOPK || op == OP_GET_TUPLE_ELEMENT ||
-           (op_has(op, ELEMENTWISE | MOVES_DATA | HAS_BODY | CONTRACTS) && !op_has(op, EXPANDED));
+    return op == OP_IOTA || op == OP_GET_TUPLE_ELEMENT ||
+           (op_has(op, ELEMENTWISE | MOVES_DATA | HAS_BODY | CONTRACTS | SORTS) && !op_has(op, EXPANDED));
 }
 
 static Status check_instructions(Arena *arena, const Instr *fusion) {

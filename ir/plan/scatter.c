@@ -58,21 +58,36 @@ int64_t scatter_unordered_width(const ScatterPlan *plan) {
     return runs ? dims_size(plan->updates, dim_bit(plan->last_window)) : 1;
 }
 
+static Status read_tallied(const Target *target, const Instr *fusion, ScatterPlan *plan) {
+    plan->owners = plan->group = plan->column_tiles = 1;
+    plan->column = -1;
+    plan->launch.tiles = dims_size(plan->updates, plan->batch);
+    plan->launch.scratch_bytes = SCATTER_QUEUE_BYTES + scatter_staged_bytes(plan, 1);
+    if (attr_int(plan->scatter, ATTR_UNIQUE_INDICES, false) ||
+        plan->launch.scratch_bytes > target->scratch_bytes)
+        return input_error(fusion->location,
+                           "a GPU's scatter in scratch must fit there, and have no unique indices");
+    return OK;
+}
+
 static Status read_unordered(const Target *target, const Instr *fusion, ScatterPlan *plan) {
     int64_t threads = attr_ints(fusion, ATTR_TILE).at[0];
-    if (!target->gpu || !scatter_ignores_order(plan->scatter) || fusion_in_place(fusion, 0) < 0)
-        return input_error(fusion->location,
-                           "only a GPU's scatter in place, in which order cannot matter, takes tile={N}");
+    plan->staged = attr_is(plan->scatter, ATTR_PLACE, "scratch");
+    if (!target->gpu || !scatter_ignores_order(plan->scatter) ||
+        (fusion_in_place(fusion, 0) < 0) != plan->staged)
+        return input_error(
+            fusion->location,
+            "only a GPU's scatter in place or in scratch, in which order cannot matter, takes tile={N}");
     if (threads < 1 || threads > target->max_threads || threads % target->warp_size)
         return input_error(fusion->location, "a block cannot have %lld threads", (long long)threads);
     int64_t vector = attr_int(fusion, ATTR_VECTOR, 1);
-    if (vector < 1 || vector > 64 || scatter_unordered_width(plan) % vector)
+    if (vector < 1 || vector > 64 || (!plan->staged && scatter_unordered_width(plan) % vector))
         return input_error(fusion->location, "with tile={N}, vector= is at most 64 and divides %lld",
                            (long long)scatter_unordered_width(plan));
     plan->unordered = true;
     plan->vector = (int)vector;
     plan->launch = (Launch){ceil_div(shape_elements(plan->updates), threads * vector), (int)threads};
-    return OK;
+    return plan->staged ? read_tallied(target, fusion, plan) : OK;
 }
 
 int64_t scatter_part_extent(const ScatterPlan *plan, int dim) {

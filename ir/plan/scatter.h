@@ -9,7 +9,8 @@
  * builds its part there and stores it once.
  *
  * Where order cannot matter, `tile={N}` instead gives each of the N threads of a GPU's block one vector of
- * the updates. */
+ * the updates. With `place=scratch` a block instead takes an element of the batching dimensions, and tallies
+ * its updates there. */
 #pragma once
 
 #include "ir/plan/dims.h"

@@ -33,9 +33,7 @@ bool traffic_is_worth_threads(const Target *target, Traffic traffic) {
 
 static double extra_work(const Instr *instr) {
     if (op_has(instr->op, EXPENSIVE)) return 16 * (double)shape_elements(instr->shape);
-    return instr->op == OP_SORT || instr->op == OP_TOPK
-               ? 64 * (double)shape_elements(instr->operands[0]->shape)
-               : 0;
+    return op_has(instr->op, SORTS) ? 64 * (double)shape_elements(instr->operands[0]->shape) : 0;
 }
 
 static int64_t instr_flops(const Instr *instr) {

@@ -41,8 +41,7 @@ static void fuse_computation(PassContext *context, Computation *computation) {
     InstrList tuples = {0};
     computation_remove_dead_code(computation);
     FOR_EACH_INSTR (instr, computation) {
-        if (shape_is_tuple(instr->shape) && (op_has(instr->op, HAS_BODY) || instr->op == OP_TOPK))
-            PUSH(arena, tuples, instr);
+        if (shape_is_tuple(instr->shape) && op_has(instr->op, HAS_BODY | SORTS)) PUSH(arena, tuples, instr);
     }
     for (int i = 0; i < tuples.count; i++) take_apart(arena, tuples.at[i]);
     computation_renumber(computation);

@@ -166,6 +166,7 @@ static bool is_writable(const Graph *graph, const Instr *value) {
 /* An update whose base would have to be computed or copied first is better computed whole, in one pass. */
 static void consider_in_place(Graph *graph, Instr *instr) {
     int bases = instr->op == OP_SCATTER ? instr->operand_count / 2 : instr->op == OP_DYNAMIC_UPDATE_SLICE;
+    if (instr->op == OP_SCATTER && attr_is(instr, ATTR_PLACE, "scratch")) return;
     /* Only in place can a GPU apply all the updates at once. */
     bool at_once = instr->op == OP_SCATTER && graph->target->gpu && scatter_ignores_order(instr);
     for (int k = 0; k < bases; k++) {

@@ -75,7 +75,8 @@ static Demand pass_on(const Graph *graph, Demand demand, Instr *instr, int opera
         demand.evaluations = contraction_reads(graph, instr, operand);
         demand.contraction = instr;
     } else if (instr->op == OP_SCATTER && operand == instr->operand_count / 2) {
-        demand.evaluations = 16 * size; /* every tile looks through the indices */
+        /* Every owner looks through the indices. */
+        demand.evaluations = attr_is(instr, ATTR_PLACE, "scratch") ? size : 16 * size;
     } else if (instr->op == OP_REDUCE_RANGE && op_operand_is_index(instr, operand)) {
         demand.evaluations *= size / elements; /* beside the loop, computing its bounds counts for nothing */
     } else if (instr->op == OP_BROADCAST ? elements <= UNROLLED_BROADCAST * size

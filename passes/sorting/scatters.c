@@ -1,6 +1,7 @@
 /* Turns a GPU's scatter whose many updates may collide into a sort and a reduction of ranges.
  * Before: only core ops.
- * After:  the scatters that are left have few updates, or ones whose order cannot matter.
+ * After:  the scatters that are left have few updates, or ones whose order cannot matter. Of those, many
+ *         integers that go to few places are tallied in parts.
  * Method: the operand is seen as rows, and each update as one row with a key, the number of the row that it
  * goes to. A stable sort of the keys brings each row's updates together in their order, and a bisection finds
  * where they lie. Then either each row of the result is computed from its range, or, if few rows change,
@@ -166,22 +167,6 @@ static Instr *build_keys(const RowScatter *s) {
     return build_reshape(b, build_convert(b, key, narrowest), INTS(s->updates));
 }
 
-/* The mask tells the sort how many bits the keys have. */
-static Instr *sort_by_first(const RowScatter *s, InstrList operands) {
-    Computation *less = computation_create(s->b->computation->module, "row_order", s->b->computation);
-    for (int k = 0; k < 2 * operands.count; k++)
-        instr_add_parameter(less, k % 2 ? "rhs" : "lhs",
-                            shape_array(builder_arena(s->b), operands.at[k / 2]->shape->type, NO_INTS));
-    Builder inside = {less};
-    int64_t mask = INT64_MAX >> (__builtin_clzll((uint64_t)s->rows) - 1);
-    Instr *lhs = build_by(&inside, OP_AND, less->parameters.at[0], mask);
-    less->root = build_compare(&inside, "LT", lhs, build_by(&inside, OP_AND, less->parameters.at[1], mask));
-    Attr attrs[] = {{ATTR_DIMENSIONS, .ints = INTS(0)},
-                    {ATTR_IS_STABLE, .integer = true},
-                    {ATTR_TO_APPLY, .callees = {1, &less}}};
-    return build(s->b, OP_SORT, NULL, operands.count, operands.at, COUNT_OF(attrs), attrs);
-}
-
 static Instr **new_values(const RowScatter *s) {
     return NEW_ARRAY(builder_arena(s->b), Instr *, s->plan.count);
 }
@@ -197,7 +182,8 @@ static void sort_updates(RowScatter *s) {
         if (s->width == 1) PUSH(builder_arena(b), operands, build_reshape(b, updates[k], INTS(s->updates)));
     }
     if (s->width > 1) PUSH(builder_arena(b), operands, build_iota(b, TYPE_S32, INTS(s->updates), 0));
-    Instr *sorted = sort_by_first(s, operands);
+    /* The mask tells the sort how many bits the keys have. */
+    Instr *sorted = build_sort_by_first(b, operands, INT64_MAX >> (__builtin_clzll((uint64_t)s->rows) - 1));
     s->keys = build_convert(b, build_element(b, sorted, 0), TYPE_S32);
     for (int k = 0; k < s->plan.count; k++)
         updates[k] = s->width > 1 ? build_rows_at(b, updates[k], build_element(b, sorted, 1))
@@ -266,17 +252,24 @@ static void add_level(RowScatter *s, Ranges owners, int64_t unit) {
         s->levels[s->top][k] = build_unary(b, OP_STAGE, s->levels[s->top][k]);
 }
 
-/* Combines each base with its range. `of_keys` has the range that belongs to each key. */
-static Instr **reduce_all(RowScatter *s, Instr **bases, Ranges ranges, Ranges of_keys) {
+/* The bound of every `step`-th key. `bounds` has one for each row if `by_row`, else for each key. */
+static Instr *sample(const RowScatter *s, Instr *bounds, bool by_row, int64_t step) {
+    Instr *sampled = build_slice(s->b, by_row ? s->keys : bounds, 0, step - 1, s->updates, step);
+    return by_row ? build_rows_at(s->b, bounds, sampled) : sampled;
+}
+
+static void add_levels(RowScatter *s, Ranges ranges, bool by_row) {
+    for (int64_t unit = 1; s->regroups && s->updates / unit > LONGEST_RANGE; unit *= PIECE) {
+        Instr *starts = sample(s, ranges.starts, by_row, unit * PIECE);
+        add_level(s, (Ranges){starts, sample(s, ranges.ends, by_row, unit * PIECE)}, unit);
+    }
+}
+
+/* Combines each base with what its range has on each level, from the top down. */
+static Instr **reduce_all(const RowScatter *s, Instr **bases, Ranges ranges) {
     Builder *b = s->b;
     int64_t unit = 1;
-    for (; s->regroups && s->updates / unit > LONGEST_RANGE; unit *= PIECE) {
-        int64_t step = unit * PIECE;
-        add_level(s,
-                  (Ranges){build_slice(b, of_keys.starts, 0, step - 1, s->updates, step),
-                           build_slice(b, of_keys.ends, 0, step - 1, s->updates, step)},
-                  unit);
-    }
+    for (int level = 0; level < s->top; level++) unit *= PIECE;
     for (int level = s->top; level >= 0; level--, unit /= PIECE) {
         Ranges left = in_units(b, ranges, unit);
         if (level < s->top) {
@@ -295,9 +288,8 @@ static Instr **compute_every_row(RowScatter *s, Instr **bases) {
     Ranges ranges = {build_slice(b, edges, 0, 0, s->rows, 1), build_slice(b, edges, 0, 1, s->rows + 1, 1)};
     if (s->overwrites)
         ranges.starts = build_binary(b, OP_MAXIMUM, ranges.starts, build_by(b, OP_SUBTRACT, ranges.ends, 1));
-    return reduce_all(
-        s, bases, ranges,
-        (Ranges){build_rows_at(b, ranges.starts, s->keys), build_rows_at(b, ranges.ends, s->keys)});
+    add_levels(s, ranges, true);
+    return reduce_all(s, bases, ranges);
 }
 
 /* The first update of each row takes in the others; one that overwrites is the last, and needs none. */
@@ -310,7 +302,8 @@ static Instr **update_changed_rows(RowScatter *s, Instr **bases) {
         Ranges others = {build_by(b, OP_ADD, bisect(s, s->keys), 1),
                          bisect(s, build_by(b, OP_ADD, s->keys, 1))};
         Ranges of_leads = {others.starts, build_select(b, leads, others.ends, others.starts)};
-        updates = reduce_all(s, updates, of_leads, others);
+        add_levels(s, others, false);
+        updates = reduce_all(s, updates, of_leads);
     }
     InstrList operands = {0};
     for (int k = 0; k < count; k++) PUSH(builder_arena(b), operands, bases[k]);
@@ -327,16 +320,47 @@ static Instr **update_changed_rows(RowScatter *s, Instr **bases) {
     return bases;
 }
 
+static int64_t identity_of(Op op, Type integer) {
+    int64_t largest = type_is_signed(integer) ? INT64_MAX >> (64 - type_bits(integer)) : -1;
+    return op == OP_AND ? -1 : op == OP_MINIMUM ? largest : op == OP_MAXIMUM ? ~largest : 0;
+}
+
+/* Atomic operations on few places in memory wait for each other, so each block tallies a part of the updates
+ * in its scratch. */
+static Instr *tally_in_parts(const Target *target, RowScatter *s) {
+    enum { MOST_BYTES = 32 << 10, LEAST_PART = 4096, REUSE = 4, TILES_PER_PROCESSOR = 4 };
+    Builder *b = s->b;
+    int64_t part = max64(ceil_div(s->updates, (int64_t)target->processors * TILES_PER_PROCESSOR),
+                         max64(REUSE * s->rows, LEAST_PART / s->width));
+    part = round_up(part, 16);
+    int64_t parts = ceil_div(s->updates, part), missing = parts * part - s->updates;
+    if (shape_bytes(s->scatter->shape) > MOST_BYTES || parts < REUSE) return NULL;
+    Instr *keys = build_keys(s), *updates = as_rows(s, s->scatter->operands[2], &s->update_order);
+    Instr *base = as_rows(s, s->scatter->operands[0], &s->operand_order);
+    Op op = reducer_op(s->body);
+    Instr *identity = build_integer(b, base->shape->type, identity_of(op, base->shape->type));
+    keys = build_pad(b, keys, build_integer(b, keys->shape->type, s->rows), 0, 0, missing, 0);
+    updates =
+        build_reshape(b, build_pad(b, updates, identity, 0, 0, missing, 0), INTS(parts, part, s->width));
+    Instr *start = build_spread(b, identity, INTS(parts, s->rows, s->width));
+    Instr *tallies = build_tally(b, start, build_reshape(b, keys, INTS(parts, part)), updates, s->body);
+    Instr *total = build_reduce(b, tallies, identity, INTS(0), s->body);
+    return from_rows(s, build_binary(b, op, base, total));
+}
+
 static Instr *sort_scatter(void *pass_context, Builder *b, Instr *instr) {
     PassContext *context = pass_context;
-    if (instr->op == OP_GET_TUPLE_ELEMENT && instr->operands[0]->op == OP_TUPLE)
-        return instr->operands[0]->operands[attr_int(instr, ATTR_INDEX, 0)];
-    if (instr->op != OP_SCATTER || scatter_ignores_order(instr) ||
+    if (instr->op != OP_SCATTER) return NULL;
+    if (!context->target->gpu) attr_remove(instr, ATTR_PLACE); /* a dump may have been made for a GPU */
+    if (!context->target->gpu || attr_find(instr, ATTR_PLACE) ||
+        attr_int(instr, ATTR_UNIQUE_INDICES, false) ||
         !attr_ints(instr, ATTR_SCATTER_DIMS_TO_OPERAND_DIMS).count)
         return NULL;
     RowScatter s = {b, instr, scatter_describe(instr), attr_callee(instr, ATTR_TO_APPLY)};
     describe(&s);
-    if (max64(s.rows, s.updates) > MOST_SORTED || !sorting_pays(context->target, &s)) return NULL;
+    if (max64(s.rows, s.updates) > MOST_SORTED) return NULL;
+    if (scatter_ignores_order(instr)) return tally_in_parts(context->target, &s);
+    if (!sorting_pays(context->target, &s)) return NULL;
     s.regroups = !context->options->strict && reducer_op(s.body) != OP_COUNT;
     sort_updates(&s);
     Instr **values = new_values(&s);
@@ -348,9 +372,7 @@ static Instr *sort_scatter(void *pass_context, Builder *b, Instr *instr) {
 }
 
 static Status sort_scatters(PassContext *context, Module *module) {
-    if (!context->target->gpu) return OK;
-    FOR_EACH_COMPUTATION (computation, module) rewrite_computation(computation, sort_scatter, context);
-    module_remove_dead_computations(module);
+    rewrite_module(context, module, sort_scatter);
     return OK;
 }
 

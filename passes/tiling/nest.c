@@ -62,7 +62,9 @@ void nest_probe(RowsTiling *t, Nest *nest) {
     nest->work = nest->probes.count;
     for (int i = 0; i < walker->computed.count; i++) {
         nest->work += instr_work(walker->computed.at[i]);
-        nest->ranges |= walker->computed.at[i]->op == OP_REDUCE_RANGE;
+        const Shape *shape = instr_array_shape(walker->computed.at[i]);
+        if (walker->computed.at[i]->op == OP_REDUCE_RANGE)
+            nest->range_width = shape_elements(shape) / shape->dims[0];
     }
 }
 

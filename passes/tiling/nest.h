@@ -29,7 +29,9 @@ typedef struct Nest {
     const Index *position; /* in the domain */
     int64_t elements;
     double work; /* for each element */
-    bool ranges; /* it holds a reduce-range, whose copies would wait for memory one after another */
+    /* Of the rows of a reduce-range in it, or 0. Each row has a loop of its own, and so would unrolled
+     * copies. */
+    int64_t range_width;
     ProbeList probes;
 } Nest;
 

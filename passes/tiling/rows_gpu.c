@@ -21,7 +21,8 @@ static int widest_vector(const RowsTiling *t, const Nest *nest) {
     for (int width = t->target->vector_bytes / narrowest; width > 1; width /= 2) {
         bool ragged_once = sweep->axis_count == 1 && !sweep->reduces && extent > 1 << 16;
         bool peeled = sweep_can_peel(sweep, width);
-        if ((extent % width && !ragged_once && !peeled) || nest->work * width > UNROLLED_WORK) continue;
+        bool too_wide = nest->range_width ? nest->range_width % width : nest->work * width > UNROLLED_WORK;
+        if ((extent % width && !ragged_once && !peeled) || too_wide) continue;
         double balance = 0;
         for (const Probe *probe = nest->probes.at; probe < nest->probes.at + nest->probes.count; probe++)
             if (probe->heavy && probe->strides[sweep->lanes])
@@ -35,7 +36,7 @@ static int widest_vector(const RowsTiling *t, const Nest *nest) {
 
 /* Vectors that a thread should have in flight from each array. */
 static int64_t depth(const Nest *nest, int vector) {
-    if (nest->ranges) return 1;
+    if (nest->range_width) return 1;
     int heavy = 0;
     for (const Probe *probe = nest->probes.at; probe < nest->probes.at + nest->probes.count; probe++) {
         const Probe *first = nest->probes.at;
@@ -173,7 +174,7 @@ static void unroll(Nest *nest, int64_t threads) {
     for (const SweepAxis *axis = sweep->axes; axis < sweep->axes + sweep->axis_count; axis++)
         elements *= (double)ceil_div(axis->span, axis->threads);
     /* The largest blocks leave each thread only 64 registers. */
-    bool whole = !nest->ranges && elements <= (threads > 512 ? HELD_ELEMENTS / 2.0 : HELD_ELEMENTS) &&
+    bool whole = !nest->range_width && elements <= (threads > 512 ? HELD_ELEMENTS / 2.0 : HELD_ELEMENTS) &&
                  elements * nest->work <= UNROLLED_WORK;
     int64_t room = whole ? HELD_ELEMENTS : depth(nest, vector);
     for (SweepAxis *axis = sweep->axes + sweep->axis_count; axis-- > sweep->axes;) {

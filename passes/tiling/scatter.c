@@ -37,6 +37,14 @@ static void set_group(Instr *fusion, const ScatterPlan *plan) {
 Status tile_scatter(PassContext *context, Instr *fusion) {
     const Target *target = context->target;
     ScatterPlan plan = scatter_describe(fusion_hero(fusion));
+    if (target->gpu && attr_is(plan.scatter, ATTR_PLACE, "scratch")) {
+        int64_t each = shape_elements(plan.updates) / dims_size(plan.updates, plan.batch);
+        attr_set_ints(
+            fusion, ATTR_TILE,
+            INTS(each < 32 * (int64_t)UNORDERED_THREADS ? UNORDERED_THREADS : 2 * UNORDERED_THREADS));
+        attr_set_int(fusion, ATTR_VECTOR, gcd64(each, target->vector_bytes / 4));
+        return OK;
+    }
     if (target->gpu && scatter_ignores_order(plan.scatter) && fusion_in_place(fusion, 0) >= 0) {
         attr_set_ints(fusion, ATTR_TILE, INTS(UNORDERED_THREADS));
         attr_set_int(
