@@ -63,23 +63,36 @@ static Value *scan_lanes(const Scanner *s, Value *values) {
     return values;
 }
 
-static Value *scan_warp(const Scanner *s, Value *values) {
+/* Within each `width` neighbouring threads of a warp. */
+static Value *scan_warp(const Scanner *s, Value *values, int width) {
     IndexPool *pool = s->e->pool;
-    const Index *lane = index_mod(pool, s->e->thread, s->e->target->warp_size);
-    for (int distance = 1; distance < s->e->target->warp_size; distance *= 2)
+    const Index *lane = index_mod(pool, s->e->thread, width);
+    for (int distance = 1; distance < width; distance *= 2)
         values = combine_where(s, index_test(pool, index_offset(pool, lane, -distance)),
                                shuffled(s, SHUFFLE_UP, values, distance), values);
     return values;
 }
 
-/* Given each thread's total, turns `before` into all that precedes the thread, and returns the block's total.
- */
-static Value *scan_block(const Scanner *s, Value *totals, Value **before) {
+static Value *from_lane(const Scanner *s, const Value *values, const Index *lane) {
+    Value *moved = new_values(s);
+    for (int k = 0; k < s->plan.count; k++)
+        moved[k] = emit_shuffle(s->e, SHUFFLE_FROM, values[k], emit_index(s->e, lane, 32));
+    return moved;
+}
+
+/* Adds `more` to what comes before, except at place 0. */
+static void extend(const Scanner *s, Value **before, const Value *more, const Index *place) {
+    Value *longer = combine(s, *before, more),
+          is_first = emit_condition(s->e, index_below(s->e->pool, place, 1));
+    for (int k = 0; k < s->plan.count; k++) longer[k] = emit_select(s->e, is_first, (*before)[k], longer[k]);
+    *before = longer;
+}
+
+/* Each lane gets the total of the warp with its number. */
+static Value *exchange_totals(const Scanner *s, const Value *in_warp, const Index *warp, const Index *lane) {
     Emitter *e = s->e;
-    int warp_size = e->target->warp_size, warps = e->launch.threads / warp_size;
-    const Index *lane = index_mod(e->pool, e->thread, warp_size),
-                *warp = index_div(e->pool, e->thread, warp_size);
-    Value *in_warp = scan_warp(s, totals), *of_warps = new_values(s), *previous = new_values(s);
+    int warp_size = e->target->warp_size, warps = s->plan.team / warp_size;
+    Value *totals = new_values(s);
     for (int step = 0; step < 2; step++) {
         for (int k = 0; k < s->plan.count; k++) {
             Buffer slots =
@@ -87,46 +100,75 @@ static Value *scan_block(const Scanner *s, Value *totals, Value **before) {
             if (!step)
                 emit_store(e, slots, warp, index_within(e->pool, lane, warp_size - 1, warp_size - 1),
                            in_warp[k]);
-            if (step) of_warps[k] = emit_load(e, slots, index_clamp(e->pool, lane, 0, warps - 1), NULL);
+            if (step) totals[k] = emit_load(e, slots, index_clamp(e->pool, lane, 0, warps - 1), NULL);
         }
         emit_barrier(e);
     }
-    if (warps > 1) of_warps = scan_warp(s, of_warps);
-    Value source = emit_index(e, index_clamp(e->pool, index_offset(e->pool, warp, -1), 0, warps), 32);
-    for (int k = 0; k < s->plan.count; k++) previous[k] = emit_shuffle(e, SHUFFLE_FROM, of_warps[k], source);
-    const Index *places[] = {warp, lane};
-    Value *parts[] = {previous, shuffled(s, SHUFFLE_UP, in_warp, 1)};
-    for (int i = 0; i < 2; i++) {
-        Value *longer = combine(s, *before, parts[i]),
-              is_first = emit_condition(e, index_below(e->pool, places[i], 1));
-        for (int k = 0; k < s->plan.count; k++) longer[k] = emit_select(e, is_first, (*before)[k], longer[k]);
-        *before = longer;
-    }
-    return shuffled(s, SHUFFLE_FROM, of_warps, warps - 1);
+    return totals;
 }
 
-static void emit_step(const Scanner *s, const Index *line, const Index *step) {
-    Emitter *e = s->e;
+/* Given each thread's total, turns `before` into all that precedes the thread, and returns the team's total.
+ */
+static Value *scan_team(const Scanner *s, Value *totals, Value **before) {
+    IndexPool *pool = s->e->pool;
+    int warp_size = s->e->target->warp_size, width = (int)min64(s->plan.team, warp_size),
+        warps = s->plan.team / width;
+    const Index *lane = index_mod(pool, s->e->thread, warp_size), *member = index_mod(pool, lane, width);
+    const Index *last = index_offset(pool, index_sub(pool, lane, member), width - 1);
+    Value *in_warp = scan_warp(s, totals, width), *scanned = in_warp;
+    if (warps > 1) {
+        const Index *warp = index_div(pool, s->e->thread, warp_size);
+        scanned =
+            scan_warp(s, exchange_totals(s, in_warp, warp, lane), 2 << (31 - __builtin_clz(warps - 1U)));
+        extend(s, before, from_lane(s, scanned, index_clamp(pool, index_offset(pool, warp, -1), 0, warps)),
+               warp);
+        last = index_constant(pool, warps - 1);
+    }
+    extend(s, before, shuffled(s, SHUFFLE_UP, in_warp, 1), member);
+    return from_lane(s, scanned, last);
+}
+
+static Read element_of(const Scanner *s, const Index *line, const Index *position) {
+    IndexPool *pool = s->e->pool;
     const PrefixPlan *plan = &s->plan;
     const Index *guard =
-        index_and(e->pool, index_below(e->pool, line, plan->lines), index_below(e->pool, step, plan->length));
+        index_and(pool, index_below(pool, line, plan->lines), index_below(pool, position, plan->length));
     if (attr_int(plan->prefix, ATTR_IS_REVERSE, false))
-        step = index_sub(e->pool, index_constant(e->pool, plan->length - 1), step);
-    Coord at = line_element(e->pool, plan->shape, plan->dim, line, step);
-    Value *values = new_values(s), *carried = new_values(s);
-    for (int k = 0; k < plan->count; k++) {
-        values[k] = emit_element(e, plan->prefix->operands[k], at, guard);
-        carried[k] = local_get(e, s->carry[k]);
-    }
+        position = index_sub(pool, index_constant(pool, plan->length - 1), position);
+    return (Read){line_element(pool, plan->shape, plan->dim, line, position), guard};
+}
+
+static Value *scan_step(const Scanner *s, Value *values) {
+    const PrefixPlan *plan = &s->plan;
+    Value *carried = new_values(s);
+    for (int k = 0; k < plan->count; k++) carried[k] = local_get(s->e, s->carry[k]);
     Value *before = carried, *total = values;
     if (plan->along) {
         values = scan_lanes(s, values);
         total = last_lanes(s, values);
-        if (e->target->gpu) total = scan_block(s, total, &before);
+        if (plan->team > 1) total = scan_team(s, total, &before);
     }
     carried = combine(s, carried, total);
-    for (int k = 0; k < plan->count; k++) local_set(e, s->carry[k], carried[k]);
-    emit_epilogue(e, plan->prefix, at, guard, plan->along ? combine(s, before, values) : carried);
+    for (int k = 0; k < plan->count; k++) local_set(s->e, s->carry[k], carried[k]);
+    return plan->along ? combine(s, before, values) : carried;
+}
+
+/* `unroll` steps, of which the first takes `position`. Their loads come first, to be in flight together. */
+static void emit_steps(const Scanner *s, const Index *line, const Index *position, int64_t stride) {
+    Emitter *e = s->e;
+    const PrefixPlan *plan = &s->plan;
+    Read at[PREFIX_MOST_UNROLLED];
+    Value *values = NEW_ARRAY(e->arena, Value, plan->unroll * plan->count), *next = values;
+    for (int i = 0; i < plan->unroll; i++) {
+        at[i] = element_of(s, line, index_offset(e->pool, position, i * stride));
+        for (int k = 0; k < plan->count; k++)
+            *next++ = emit_element(e, plan->prefix->operands[k], at[i].at, at[i].guard);
+    }
+    for (Value *step = values; step < next; step += plan->count) {
+        const Value *scanned = scan_step(s, step);
+        for (int k = 0; k < plan->count; k++) step[k] = scanned[k];
+    }
+    emit_epilogues(e, plan->prefix, plan->unroll, at, values);
 }
 
 void emit_prefix(Emitter *e) {
@@ -134,18 +176,22 @@ void emit_prefix(Emitter *e) {
     Status status = prefix_read(e->target, e->fusion, &s.plan);
     if (status) fail(status);
     const PrefixPlan *plan = &s.plan;
+    IndexPool *pool = e->pool;
     s.carry = new_values(&s);
     for (int k = 0; k < plan->count; k++) {
         Instr *init = plan->prefix->operands[plan->count + k];
         s.carry[k] = emit_local(e, register_type(e, init->shape->type, plan->along ? 1 : plan->vector));
         local_set(e, s.carry[k], emit_element(e, init, NULL, NULL));
     }
-    int64_t size = (int64_t)e->launch.threads * plan->vector;
-    const Index *own = index_scale_add(e->pool, e->thread, plan->vector, index_lane(e->pool, plan->vector));
-    Loop loop = loop_times(e, plan->along ? ceil_div(plan->length, size) : plan->length);
+    const Index *lane = index_lane(pool, plan->vector), *first = index_constant(pool, 0);
+    const Index *line = index_scale_add(pool, e->tile, e->launch.threads / plan->team,
+                                        index_div(pool, e->thread, plan->team));
     if (plan->along)
-        emit_step(&s, e->tile, index_scale_add(e->pool, loop.counter, size, own));
+        first = index_scale_add(pool, index_mod(pool, e->thread, plan->team), plan->vector, lane);
     else
-        emit_step(&s, index_scale_add(e->pool, e->tile, size, own), loop.counter);
+        line = index_scale_add(pool, line, plan->vector, lane);
+    int64_t step = plan->along ? (int64_t)plan->team * plan->vector : 1;
+    Loop loop = loop_times(e, ceil_div(plan->length, step * plan->unroll));
+    emit_steps(&s, line, index_scale_add(pool, loop.counter, step * plan->unroll, first), step);
     loop_end(e, &loop);
 }

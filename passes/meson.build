@@ -40,6 +40,7 @@ passes_sources = files(
   'properties.c',
   'reductions/dots.c',
   'reductions/order.c',
+  'reductions/prefixes.c',
   'reductions/split.c',
   'reductions/symmetry.c',
   'rewrite/physical.c',

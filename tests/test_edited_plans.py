@@ -105,6 +105,7 @@ PROGRAMS = {
     "turn": "x = s32[3,40,68] parameter(0)  t = transpose(x), dimensions={0,2,1}  ROOT y = multiply(t, t)",
     "prefix": "x = s32[37,70] parameter(0)  zero = s32[] constant(0)  "
     "ROOT y = prefix(x, zero), dimensions={1}, to_apply=add",
+    "sort": f"x = s32[300,45] parameter(0)  ROOT {SORT}",
     "topk": "x = s32[2,1100] parameter(0)  ROOT y = topk(x), k=5",
     "scatter": """x = f32[50,70] parameter(0)  i = s32[45] parameter(1)  u = f32[45,70] parameter(2)
         ROOT y = scatter(x, i, u), """
@@ -155,10 +156,13 @@ def edit(rng, line, warp):
     vector = rng.choice([1, 2, 3, 8])
     threads = 1 if warp == 1 else warp * rng.randint(1, 3)
     if "kind=prefix" in line:
-        sizes = rng.sample([1, vector * threads], 2)
+        team = rng.choice([1, 2, 8, threads])
+        sizes = rng.choice([[vector * threads, 1], [max(1, threads // team), vector * team]])
+        line = re.sub(r", unroll={\d+}", "", line) + f", unroll={{{rng.randint(1, 3)}}}"
     if "kind=sort" in line:
         sizes = [8 * threads * rng.randint(1, 3)]
         line = re.sub(r"threads={\d+}", f"threads={{{threads}}}", line)
+        line = re.sub(r"group=\d+", f"group={rng.choice([1, 3, 16])}", line)
         line = line.replace("=select", rng.choice(["=select", "=merge", "=radix"]))
     return re.sub(r"vector=\d+", f"vector={vector}", line.replace(tile[0], f"tile={spell(sizes)}"))
 

@@ -85,7 +85,20 @@ def test_topk_takes_the_first_of_equals(hloc, device, length, k, reach, largest)
 
 @pytest.mark.parametrize(
     ("shape", "axis"),
-    [((3, 5), 1), ((2, 20011), 1), ((3, 2048), 1), ((19, 330), 0), ((4, 70, 3), 1), ((300000,), 0)],
+    [
+        ((3, 5), 1),
+        ((2, 20011), 1),
+        ((3, 2048), 1),
+        ((19, 330), 0),
+        ((4, 70, 3), 1),
+        ((300000,), 0),
+        ((70001,), 0),
+        ((333, 8), 1),
+        ((77, 22), 1),
+        ((2, 1000, 136), 1),
+        ((8209, 33), 0),
+        ((300, 40), 0),
+    ],
 )
 @pytest.mark.parametrize("backwards", [False, True])
 def test_prefix(hloc, device, shape, axis, backwards):
@@ -98,6 +111,19 @@ def test_prefix(hloc, device, shape, axis, backwards):
     )
     want = np.flip(np.cumsum(np.flip(x, axis), axis), axis) if backwards else np.cumsum(x, axis)
     np.testing.assert_array_equal(hloc.run(text, x, device=device)[0], want - x)
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+def test_long_prefix_that_does_not_commute(hloc, device, backwards):
+    x = draw("s32", (66000,)) * (np.random.default_rng(1).random(66000) < 1e-4)
+    text = module(
+        """latest { a = s32[] parameter(0)  b = s32[] parameter(1)  zero = s32[] constant(0)
+          absent = compare(b, zero), direction=EQ  ROOT c = select(absent, a, b) }""",
+        f"""x = s32[66000] parameter(0)  zero = s32[] constant(0)
+        ROOT y = prefix(x, zero), dimensions={{0}}, is_reverse={str(backwards).lower()}, to_apply=latest""",
+    )
+    np.testing.assert_array_equal(hloc.run(text, x, device="ref"), hloc.run(text, x, device=device))
+    assert device == "cpu" or len(hloc.report["kernels"]) > 1
 
 
 @pytest.mark.parametrize(

@@ -20,3 +20,6 @@ bool reducer_commutes(Arena *scratch, const Computation *body);
 
 /* A reduce of `inputs`, inits last, with the body of `like`. */
 Instr *reduce_like(Builder *b, const Instr *like, Instr **inputs, Ints dimensions);
+
+/* prefixes.c: what replaces a prefix that is better cut into parts, or NULL. */
+Instr *split_prefix(const Target *target, Instr *prefix);

@@ -159,41 +159,6 @@ static void split_reduce(PassContext *context, Instr *reduce) {
     attr_set_ints(reduce, ATTR_DIMENSIONS, INTS(place));
 }
 
-/* One block scans a line, so a few long lines are cut into parts: each part is scanned alone, and then joined
- * by the total of the parts before it. */
-static void split_prefix(const Target *target, Instr *prefix) {
-    enum { PART = 8192 };
-    Computation *body = attr_callee(prefix, ATTR_TO_APPLY);
-    const Shape *shape = instr_array_shape(prefix);
-    int d = (int)attr_ints(prefix, ATTR_DIMENSIONS).at[0], rank = shape->rank;
-    int64_t length = shape->dims[d], parts = ceil_div(length, PART), dims[MAX_RANK], others[MAX_RANK];
-    if (!target->gpu || reducer_op(body) == OP_COUNT || parts < 8 || rank == MAX_RANK ||
-        shape_elements(shape) / length >= target->processors / 2)
-        return;
-    for (int i = 0; i <= rank; i++) {
-        dims[i] = i == d ? parts : i == d + 1 ? PART : shape->dims[i - (i > d)];
-        others[i] = i + (i > d);
-    }
-    Builder b = builder_before(prefix);
-    Instr *init = prefix->operands[1],
-          *padded = build_pad(&b, prefix->operands[0], init, d, 0, parts * PART - length, 0);
-    Instr *cut = build_reshape(&b, padded, (Ints){rank + 1, dims});
-    int64_t shift = attr_int(prefix, ATTR_IS_REVERSE, false) ? -1 : 1;
-    Instr *totals = build_pad(&b, build_reduce(&b, cut, init, INTS(d + 1), body), init, d, shift, -shift, 0),
-          *scans[] = {totals, cut};
-    for (int i = 0; i < 2; i++) {
-        const Shape *scanned = scans[i]->shape;
-        scans[i] = instr_clone(b.computation, prefix, prefix, (Instr *[]){scans[i], init});
-        scans[i]->shape = scanned;
-        attr_set_ints(scans[i], ATTR_DIMENSIONS, INTS(d + i));
-        attr_remove(scans[i], ATTR_PIN);
-    }
-    Instr *joined =
-        build_binary(&b, reducer_op(body),
-                     build_broadcast(&b, scans[0], (Ints){rank + 1, dims}, (Ints){rank, others}), scans[1]);
-    replace(prefix, build_slice(&b, build_reshape(&b, joined, shape_dims(padded->shape)), d, 0, length, 1));
-}
-
 static void narrow_concatenate(PassContext *context, Instr *concatenate) {
     Builder b = builder_before(concatenate);
     while (concatenate->operand_count > WIDEST_CONCATENATE) {
@@ -233,7 +198,8 @@ static Status split_reductions(PassContext *context, Module *module) {
         FOR_EACH_INSTR (instr, computation) {
             if (instr->op == OP_REDUCE && !streams[instr->id]) split_reduce(context, instr);
             if (instr->op == OP_CONCATENATE) narrow_concatenate(context, instr);
-            if (instr->op == OP_PREFIX) split_prefix(context->target, instr);
+            Instr *in_parts = instr->op == OP_PREFIX ? split_prefix(context->target, instr) : NULL;
+            if (in_parts) replace(instr, in_parts);
         }
         computation_remove_dead_code(computation);
     }
