@@ -20,5 +20,6 @@ calls = {
     "hloc.jit": lambda: ours(device),
     "jax.jit": lambda: theirs(device),
 }
-for name, call in calls.items():
-    print(f"{name:11} {min(timeit.repeat(call, number=200, repeat=50)) / 200 * 1e6:.1f}")
+rounds = [[timeit.timeit(call, number=20) / 20 for call in calls.values()] for _ in range(2000)]
+for name, seconds in zip(calls, np.min(rounds, 0), strict=True):
+    print(f"{name:11} {seconds * 1e6:.1f}")
