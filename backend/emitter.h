@@ -101,6 +101,8 @@ Value emit_permute(Emitter *e, Value a, Value b, int count, const int *from);
 Value emit_resize(Emitter *e, Value vector, int first, int lanes); /* zeros past the vector's end */
 /* Lane j of row i becomes lane i of row j. `count`, of both rows and lanes, is a power of two. */
 void emit_transpose(Emitter *e, Type type, int count, Value *rows);
+/* On a GPU: byte i of the i32 is the byte of `a` and then `b` that hexadecimal digit i of `picks` names. */
+Value emit_pick_bytes(Emitter *e, Value a, Value b, int picks);
 Value emit_any(Emitter *e, Value condition);                     /* a scalar: whether it holds in some lane */
 Value emit_splat(Emitter *e, Value value, int lanes);            /* unchanged if it has them already */
 Value emit_lanes(Emitter *e, Value value, int first, int count); /* a scalar if `count` is 1 */

@@ -333,6 +333,29 @@ static Value extract_bits(Emitter *e, Value words, int word_bits, const Index *p
     return LLVMBuildIntCast2(e->builder, low, integer_type(e, 8, lanes), false, "");
 }
 
+/* A GPU has no vector shifts, so it spreads the eight 4-bit elements of each word over two, four at a time.
+ */
+static Value spread_nibbles(Emitter *e, Value words, Type type) {
+    int count = value_lanes(words);
+    Value *parts = NEW_ARRAY(e->arena, Value, 2 * count), *part = parts;
+    for (int i = 0; i < count; i++) {
+        Value alternate[2];
+        for (int odd = 0; odd < 2; odd++) {
+            Value shifted =
+                LLVMBuildLShr(e->builder, emit_lanes(e, words, i, 1), emit_integer(e, 32, odd ? 4 : 0), "");
+            alternate[odd] = LLVMBuildAnd(e->builder, shifted, emit_integer(e, 32, 0x0f0f0f0f), "");
+            if (!type_is_signed(type)) continue;
+            Value signs = LLVMBuildAnd(e->builder, shifted, emit_integer(e, 32, 0x08080808), "");
+            alternate[odd] =
+                LLVMBuildAdd(e->builder, LLVMBuildMul(e->builder, signs, emit_integer(e, 32, 0xf0 / 8), ""),
+                             alternate[odd], "");
+        }
+        *part++ = emit_pick_bytes(e, alternate[0], alternate[1], 0x5140);
+        *part++ = emit_pick_bytes(e, alternate[0], alternate[1], 0x7362);
+    }
+    return LLVMBuildBitCast(e->builder, emit_join(e, 2 * count, parts), integer_type(e, 8, 8 * count), "");
+}
+
 /* The first element of a byte is at its low end. Whole aligned words are loaded as such, and shifts are done
  * in 32 bits, where each lane can have its own. */
 static Value load_packed(Emitter *e, Transfer t) {
@@ -343,6 +366,14 @@ static Value load_packed(Emitter *e, Transfer t) {
                  index_lanes(t.guard) == 1 && t.buffer.alignment >= 4;
     if (!words) per_word = 8 / bits;
     const Index *position = index_scale(e->pool, index_mod(e->pool, t.offset, per_word), bits);
+    if (words && bits == 4 && e->target->gpu) {
+        Buffer as_words = {t.buffer.base, TYPE_U32, .alignment = t.buffer.alignment,
+                           .invariant = t.buffer.invariant};
+        const Index *offset = index_add(e->pool, index_div(e->pool, p.start, per_word),
+                                        index_lane(e->pool, t.lanes / per_word));
+        return spread_nibbles(e, emit_splat(e, emit_load(e, as_words, offset, t.guard), t.lanes / per_word),
+                              type);
+    }
     t.offset = index_div(e->pool, t.offset, per_word);
     t.buffer.type = words ? TYPE_U32 : TYPE_U8;
     t.buffer.element_bits = 0;

@@ -154,6 +154,10 @@ Value emit_intrinsic(Emitter *e, const char *name, int overload_count, LLVMTypeR
                      arguments);
 }
 
+Value emit_pick_bytes(Emitter *e, Value a, Value b, int picks) {
+    return emit_intrinsic(e, "llvm.nvvm.prmt", 0, NULL, 3, (Value[]){a, b, emit_integer(e, 32, picks)});
+}
+
 Value emit_any(Emitter *e, Value condition) {
     LLVMTypeRef type = LLVMTypeOf(condition);
     if (value_lanes(condition) == 1) return condition;

@@ -97,6 +97,8 @@ PROGRAMS = {
         w = s32[21,203] convert(x)  r = reduce(w, zero), dimensions={1}, to_apply=add
         b = s32[21,203] broadcast(r), dimensions={0}  c = s8[21,203] broadcast(g), dimensions={1}
         d = s32[21,203] convert(c)  s = subtract(w, b)  ROOT y = multiply(s, d)""",
+    "nibbles": """x = s4[22,72] parameter(0)  y = u4[22,72] parameter(1)  a = s32[22,72] convert(x)
+        b = s32[22,72] convert(y)  ROOT c = subtract(a, b)""",
     "neighbours": """x = s64[9,75] parameter(0)  zero = s64[] constant(0)
         a = pad(x, zero), padding=1_-1x-2_2  b = pad(x, zero), padding=-1_1x3_-3  ROOT y = xor(a, b)""",
     "halves": """x = s32[26,4,32] parameter(0)  a = slice(x), slice={[0:26], [0:4], [0:16]}
@@ -131,7 +133,7 @@ def edit_sweep(rng, line):
         rng.shuffle(digits)
     line = re.sub(r", (loops|strides|threads|unroll|lanes|vector|interior|prefetch)=({[^}]*}|\d+)", "", line)
     line += f", loops={spell(d[0] for d in digits)}, strides={spell(d[1] for d in digits)}"
-    line += f", lanes={rng.randrange(len(digits))}, vector={rng.choice([1, 2, 4])}"
+    line += f", lanes={rng.randrange(len(digits))}, vector={rng.choice([1, 2, 4, 8])}"
     line += f", unroll={spell(rng.choice([1, 1, 1, 1, 2, 3, 4]) for _ in digits)}"
     if not lists["threads"]:
         return line

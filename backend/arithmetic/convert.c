@@ -155,11 +155,9 @@ static Value float_to_integer(Emitter *e, Value x, Type from, Type to) {
 static Value under_byte(Math words, Value bytes, int top, Type to) {
     Emitter *e = words.e;
     Value *pairs = NEW_ARRAY(e->arena, Value, 2 * words.lanes);
-    for (int i = 0; i < 2 * words.lanes; i++) {
-        Value arguments[] = {emit_lanes(e, bytes, i / 2, 1), emit_integer(e, 32, top),
-                             emit_integer(e, 32, i % 2 ? 0x4342 : 0x4140)};
-        pairs[i] = emit_intrinsic(e, "llvm.nvvm.prmt", 0, NULL, COUNT_OF(arguments), arguments);
-    }
+    for (int i = 0; i < 2 * words.lanes; i++)
+        pairs[i] = emit_pick_bytes(e, emit_lanes(e, bytes, i / 2, 1), emit_integer(e, 32, top),
+                                   i % 2 ? 0x4342 : 0x4140);
     return as_real((Math){e, to, 4 * words.lanes}, emit_join(e, 2 * words.lanes, pairs));
 }
 

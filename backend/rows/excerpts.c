@@ -9,7 +9,7 @@
 /* One excerpt, for one tile. */
 typedef struct Placed {
     const Excerpt *excerpt;
-    Buffer scratch;
+    Buffer memory, scratch;
     const Index *start, *copy; /* in the operand; which of its places in scratch it takes */
 } Placed;
 
@@ -23,14 +23,16 @@ static Placed place(const RowsEmitter *r, const Excerpt *excerpt, const Index *t
     Emitter *e = r->e;
     const Index *start = excerpt->start;
     if (!index_is_constant(start)) start = index_substitute(e->pool, start, r->plan.tile_number, tile);
-    return (Placed){excerpt, scratch_buffer(e, e->operands[excerpt->operand].type, excerpt->scratch_offset),
-                    start, index_mod(e->pool, round, excerpt_copies(&r->plan, excerpt))};
+    Buffer memory = e->operands[excerpt->operand];
+    memory.type = excerpt->type;
+    memory.element_bits = 0;
+    return (Placed){excerpt, memory, scratch_buffer(e, excerpt->type, excerpt->scratch_offset), start,
+                    index_mod(e->pool, round, excerpt_copies(&r->plan, excerpt))};
 }
 
 static const Index *scratch_offset(IndexPool *pool, const Placed *p, const Index *offset) {
-    Type type = p->scratch.type;
-    return index_scale_add(pool, p->copy, p->excerpt->bytes / type_bytes(type),
-                           excerpt_scratch_offset(pool, p->excerpt, type, p->start, offset));
+    return index_scale_add(pool, p->copy, p->excerpt->bytes / type_bytes(p->scratch.type),
+                           excerpt_scratch_offset(pool, p->excerpt, p->start, offset));
 }
 
 static void copy_chunk(Emitter *e, const Placed *p, const Index *chunk, const Index *end) {
@@ -39,7 +41,7 @@ static void copy_chunk(Emitter *e, const Placed *p, const Index *chunk, const In
     const Index *offset = index_scale(e->pool, chunk, EXCERPT_CHUNK_BYTES / type_bytes(p->scratch.type));
     Value to = LLVMBuildPtrToInt(e->builder, emit_address(e, p->scratch, scratch_offset(e->pool, p, offset)),
                                  integer_type(e, 32, 1), "");
-    Value from = emit_address(e, e->operands[p->excerpt->operand], offset);
+    Value from = emit_address(e, p->memory, offset);
     Branch branch = index_always(wanted) ? (Branch){0} : if_begin(e, emit_condition(e, wanted));
     EMIT_PTX(e, "cp.async.cg.shared.global [$0], [$1], 16;", to, from);
     if (!index_always(wanted)) if_end(e, &branch);
@@ -64,11 +66,11 @@ static void copy_chunks(Emitter *e, const Placed *p, const Index *first, const I
 
 static void copy_excerpt(Emitter *e, const Placed *p) {
     IndexPool *pool = e->pool;
-    int operand = p->excerpt->operand;
+    int64_t whole = shape_elements(e->fusion->operands[p->excerpt->operand]->shape) / p->excerpt->packed;
     int64_t per_chunk = EXCERPT_CHUNK_BYTES / type_bytes(p->scratch.type);
     const Index *lo = index_max(pool, p->start, index_constant(pool, 0));
-    const Index *hi = index_min(pool, index_offset(pool, p->start, p->excerpt->length),
-                                index_constant(pool, layout_span(e->fusion->operands[operand]->shape)));
+    const Index *hi =
+        index_min(pool, index_offset(pool, p->start, p->excerpt->length), index_constant(pool, whole));
     const Index *first = index_div(pool, index_offset(pool, lo, per_chunk - 1), per_chunk);
     const Index *end = index_div(pool, hi, per_chunk);
     copy_chunks(e, p, first, end);
@@ -82,7 +84,7 @@ static void copy_excerpt(Emitter *e, const Placed *p) {
     const Index *inside = index_and(pool, index_test(pool, index_sub(pool, offset, lo)),
                                     index_below(pool, index_sub(pool, offset, hi), 0));
     emit_store(e, p->scratch, scratch_offset(pool, p, offset), inside,
-               emit_load(e, e->operands[operand], offset, inside));
+               emit_load(e, p->memory, offset, inside));
     if_end(e, &ends);
 }
 
@@ -101,7 +103,13 @@ static Value read_excerpt(Emitter *e, void *placed, Instr *parameter, int leaf, 
     (void)leaf;
     const Placed *p = placed;
     const Index *offset = layout_offset(e->pool, e->fusion->operands[parameter->parameter]->shape, at);
-    return emit_load(e, p->scratch, scratch_offset(e->pool, p, offset), guard);
+    int packed = p->excerpt->packed;
+    offset = index_scale_add(e->pool, scratch_offset(e->pool, p, index_div(e->pool, offset, packed)), packed,
+                             index_mod(e->pool, offset, packed));
+    Buffer copy = p->scratch;
+    copy.type = e->operands[parameter->parameter].type;
+    copy.element_bits = e->operands[parameter->parameter].element_bits;
+    return emit_load(e, copy, offset, guard);
 }
 
 void excerpts_await(RowsEmitter *r, const Index *tile, const Index *round) {

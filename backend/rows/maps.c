@@ -7,10 +7,8 @@
  */
 static int turn_distance(const RowsEmitter *r, const Stage *stage, const Point *points, int count) {
     const Sweep *sweep = r->sweep;
-    int width = r->trips[sweep->lanes].width, lane_row = sweep->axes[sweep->lanes].row;
-    if (stage->minor_row < 0 || lane_row < 0 || lane_row == stage->minor_row || width == 1 ||
-        width & (width - 1))
-        return 0;
+    int width = r->trips[sweep->lanes].width;
+    if (!stage_is_turned(sweep, stage) || width == 1 || width & (width - 1)) return 0;
     int distance = 1, a = sweep->axis_count - 1;
     for (; sweep->axes[a].row != stage->minor_row; a--) distance *= r->trips[a].unroll;
     const SweepAxis *axis = &sweep->axes[a];

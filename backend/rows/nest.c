@@ -1,9 +1,8 @@
 /* The loops of a rows fusion.
  *
- * Along the lanes a trip covers ((unroll * threads) + thread) * vector + lane, so that neighbouring threads
- * touch neighbouring vectors. Along the other loops it covers thread * unroll + step, so that a thread's own
- * steps are neighbours and can be transposed in its registers. Where the trips do not divide the extent, a
- * CPU runs a narrower last trip, and a GPU clamps the position and discards the result. */
+ * A trip covers each thread's unrolled steps (`axis_place`), and along the lanes each step is a vector. Where
+ * the trips do not divide the extent, a CPU runs a narrower last trip, and a GPU clamps the position and
+ * discards the result. */
 #include "backend/rows/rows.h"
 
 const Index *rows_thread(const RowsEmitter *r, const SweepAxis *axis) {
@@ -61,10 +60,7 @@ static void place_on_axis(RowsEmitter *r, int a, int step, Point *point) {
     const SweepAxis *axis = &r->sweep->axes[a];
     const Trip *trip = &r->trips[a];
     const Index *thread = rows_thread(r, axis), *lane = index_lane(pool, trip->width);
-    const Index *offset =
-        a == r->sweep->lanes
-            ? index_scale(pool, index_offset(pool, thread, (int64_t)step * axis->threads), trip->width)
-            : index_offset(pool, index_scale(pool, thread, trip->unroll), step);
+    const Index *offset = index_scale(pool, axis_place(pool, axis, thread, step, trip->unroll), trip->width);
     const Index *local = index_add(pool, trip->first, offset),
                 *global = index_add(pool, trip->global, offset);
     if (r->sweep->peeled && a == r->sweep->lanes) {
@@ -75,7 +71,7 @@ static void place_on_axis(RowsEmitter *r, int a, int step, Point *point) {
         const Index *origin = index_sub(pool, trip->global, trip->first);
         /* A thread's own steps stay neighbours where they can. */
         bool together =
-            a != r->sweep->lanes &&
+            !axis->dealt &&
             gcd64(gcd64(axis->span, axis->extent), index_divisor(trip->first)) % trip->unroll == 0;
         int count = together ? trip->unroll : trip->width, within = together ? step : 0;
         local = index_offset(pool, local, -within);

@@ -56,25 +56,40 @@ static void grow(IndexPool *pool) {
         if (old[i]) *find_slot(pool, &old[i]->index, old[i]->hash) = old[i];
 }
 
-/* A sum with the term y mod m differs by a multiple of m from the sum with y in its place, in which terms may
- * cancel: x + (-x) mod 8 is a multiple of 8. */
-static int64_t divisor_through(const Index *sum, const Index *remainder) {
-    int64_t modulus = remainder->constant;
-    const Index *y = remainder->a;
-    int64_t divisor =
-        gcd64(modulus, sum->constant % modulus + (y->kind == INDEX_SUM ? y->constant % modulus : 0));
-    for (int side = 0; side < 2; side++) {
-        const Index *own = side ? y : sum, *other = side ? sum : y;
-        for (int i = 0; i < term_count(own); i++) {
-            IndexTerm term = term_at(own, i);
-            int64_t coefficient = term.coefficient % modulus;
-            for (int j = 0; j < term_count(other); j++)
-                if (term_at(other, j).atom == term.atom)
-                    coefficient += term_at(other, j).coefficient % modulus;
-            if (term.atom != remainder)
-                divisor = gcd64(divisor, coefficient * (index_divisor(term.atom) % modulus));
+/* A sum as far as it matters modulo some number. */
+typedef struct Residue {
+    int64_t modulus, constant;
+    int count, steps_left;
+    IndexTerm terms[16];
+} Residue;
+
+/* c (y mod m) counts as c y if the modulus divides c m. Returns false if the sum is too intricate. */
+static bool add_residue(Residue *r, const Index *a, int64_t factor) {
+    r->constant += constant_term(a) % r->modulus * factor;
+    for (int i = 0; i < term_count(a); i++) {
+        const Index *atom = term_at(a, i).atom;
+        int64_t coefficient = term_at(a, i).coefficient % r->modulus * factor % r->modulus;
+        if (!coefficient) continue;
+        if (!r->steps_left--) return false;
+        if (atom->kind == INDEX_MOD && atom->constant % r->modulus * coefficient % r->modulus == 0) {
+            if (!add_residue(r, atom->a, coefficient)) return false;
+            continue;
         }
+        int k = 0;
+        while (k < r->count && r->terms[k].atom != atom) k++;
+        if (k == r->count) r->terms[r->count++] = (IndexTerm){0, atom};
+        r->terms[k].coefficient += coefficient;
     }
+    return true;
+}
+
+/* Terms may cancel once the remainders are opened: x + (-x) mod 8 is a multiple of 8. */
+static int64_t divisor_modulo(const Index *sum, int64_t modulus) {
+    Residue r = {modulus, .steps_left = COUNT_OF(r.terms)};
+    if (!add_residue(&r, sum, 1)) return 1;
+    int64_t divisor = gcd64(modulus, r.constant);
+    for (int k = 0; k < r.count; k++)
+        divisor = gcd64(divisor, r.terms[k].coefficient * (index_divisor(r.terms[k].atom) % modulus));
     return divisor;
 }
 
@@ -89,7 +104,7 @@ static int64_t known_divisor(const Index *a) {
     for (int i = 0; i < a->term_count && divisor == 1; i++) {
         const Index *atom = a->terms[i].atom;
         if (atom->kind == INDEX_MOD && atom->constant <= 64 && a->terms[i].coefficient == 1)
-            divisor = divisor_through(a, atom);
+            divisor = divisor_modulo(a, atom->constant);
     }
     return divisor;
 }

@@ -88,9 +88,9 @@ static void include_reads(IndexPool *pool, const RowsPlan *plan, const Sweep *sw
         if (read->operand < 0) continue;
         Excerpt *excerpt = &excerpts[read->operand];
         const Index *offset = layout_offset(pool, access_shape(plan->fusion, read), read->at);
-        include(pool, plan, excerpt, offset);
+        include(pool, plan, excerpt, index_div(pool, offset, excerpt->packed));
         int64_t stride,
-            bytes = (int64_t)sweep->axes[sweep->lanes].vector * type_bytes(read->value->shape->type);
+            bytes = (int64_t)sweep->axes[sweep->lanes].vector * type_bytes(excerpt->type) / excerpt->packed;
         if (!index_is_constant(along_lanes) && index_stride(offset, along_lanes, &stride) && stride == 1)
             excerpt->swizzle =
                 (int)min64(CHUNKS_PER_LINE, max64(excerpt->swizzle, bytes / EXCERPT_CHUNK_BYTES));
@@ -98,26 +98,32 @@ static void include_reads(IndexPool *pool, const RowsPlan *plan, const Sweep *sw
 }
 
 static void size_excerpt(IndexPool *pool, const Shape *shape, Excerpt *excerpt) {
-    int64_t per_chunk = EXCERPT_CHUNK_BYTES / type_bytes(shape->type);
-    if (!excerpt->start || excerpt->length >= shape_elements(shape)) {
+    int64_t per_chunk = EXCERPT_CHUNK_BYTES / type_bytes(excerpt->type),
+            whole = shape_elements(shape) / excerpt->packed;
+    if (!excerpt->start || excerpt->length >= whole) {
         excerpt->start = index_constant(pool, 0);
-        excerpt->length = shape_elements(shape);
+        excerpt->length = whole;
     }
     int64_t slack = index_divisor(excerpt->start) % per_chunk ? per_chunk - 1 : 0;
-    excerpt->bytes = round_up((excerpt->length + slack) * type_bytes(shape->type), EXCERPT_ALIGNMENT);
+    excerpt->bytes = round_up((excerpt->length + slack) * type_bytes(excerpt->type), EXCERPT_ALIGNMENT);
 }
 
 bool operand_allows_excerpt(const Instr *fusion, int operand) {
     const Shape *shape = fusion->operands[operand]->shape;
     for (int r = 0; r < fusion_result_count(fusion); r++)
         if (fusion_updates_slice(fusion, r) && fusion_in_place(fusion, r) == operand) return false;
-    return layout_element_bits(shape) >= 8 && layout_span(shape) == shape_elements(shape);
+    return layout_span(shape) == shape_elements(shape) &&
+           shape_elements(shape) % 8 * layout_element_bits(shape) % 8 == 0;
 }
 
 Excerpt *rows_find_excerpts(IndexPool *pool, const RowsPlan *plan) {
     const Instr *fusion = plan->fusion;
     Excerpt *excerpts = NEW_ARRAY(index_pool_arena(pool), Excerpt, fusion->operand_count);
-    for (int k = 0; k < fusion->operand_count; k++) excerpts[k] = (Excerpt){.operand = k, .swizzle = 1};
+    for (int k = 0; k < fusion->operand_count; k++) {
+        const Shape *shape = fusion->operands[k]->shape;
+        int packed = (int)max64(1, 8 / layout_element_bits(shape));
+        excerpts[k] = (Excerpt){k, packed > 1 ? TYPE_U8 : shape->type, packed, .swizzle = 1};
+    }
     for (int w = 0; w < plan->sweeps.count; w++)
         for (int part = 0; part < part_count(plan->sweeps.at[w]); part++)
             include_reads(pool, plan, plan->sweeps.at[w], part, excerpts);
@@ -140,7 +146,7 @@ Status rows_read_excerpts(IndexPool *pool, const Target *target, RowsPlan *plan)
             return input_error(
                 parameter->location,
                 "'%s' cannot have place=scratch: that is for a GPU, and for an operand that is "
-                "not packed, padded or updated in place",
+                "not padded or updated in place",
                 parameter->name);
         if (!all) all = rows_find_excerpts(pool, plan);
         PUSH(index_pool_arena(pool), plan->excerpts, &all[k]);
@@ -152,9 +158,9 @@ Status rows_read_excerpts(IndexPool *pool, const Target *target, RowsPlan *plan)
 
 /* Threads that each read several chunks in a row would meet in a few banks. XORing a chunk's place with the
  * number of its line of banks spreads them. */
-const Index *excerpt_scratch_offset(IndexPool *pool, const Excerpt *excerpt, Type type, const Index *start,
+const Index *excerpt_scratch_offset(IndexPool *pool, const Excerpt *excerpt, const Index *start,
                                     const Index *offset) {
-    int64_t per_chunk = EXCERPT_CHUNK_BYTES / type_bytes(type), period = excerpt->swizzle;
+    int64_t per_chunk = EXCERPT_CHUNK_BYTES / type_bytes(excerpt->type), period = excerpt->swizzle;
     const Index *local = index_scale_add(pool, index_div(pool, start, per_chunk), -per_chunk, offset);
     if (period == 1) return local;
     const Index *chunk = index_div(pool, local, per_chunk);

@@ -42,7 +42,7 @@ static void forbid_overlapping_excerpts(Pairs *p, const RowsPlan *plan, const St
     for (int i = 0; i < plan->rows.count; i++) share *= min64(plan->tile.at[i], plan->rows.at[i]);
     for (int i = 0; i < plan->excerpts.count; i++)
         p->allowed[plan->excerpts.at[i]->operand * p->result_count + result] &=
-            plan->excerpts.at[i]->length <= share;
+            plan->excerpts.at[i]->length * plan->excerpts.at[i]->packed <= share;
 }
 
 static bool judge_rows(Pairs *p) {

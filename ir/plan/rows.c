@@ -154,38 +154,69 @@ static const Index *column_of(IndexPool *pool, const RowsPlan *plan, const Stage
     return column;
 }
 
-/* Threads that write across the lines of a shared tile would all hit one bank. XORing each vector's place in
- * its line with the line's number spreads them, and only permutes what a reader of a line sees. */
-static const Index *swizzle(IndexPool *pool, const RowsPlan *plan, const Stage *stage, const Index *line,
-                            const Index *in_line) {
-    enum { BANK_BYTES = 128, BANKS = 32 };
+bool stage_is_turned(const Sweep *sweep, const Stage *stage) {
+    int lane_row = sweep->axes[sweep->lanes].row;
+    return stage->in_scratch && stage->minor_row >= 0 && lane_row >= 0 && lane_row != stage->minor_row;
+}
+
+/* Scratch has the row axes that are read and written along innermost, then the columns, then the other row
+ * axes. Gives the stride of each row axis and of the columns, and returns the size. */
+static int64_t scratch_strides(const RowsPlan *plan, const Stage *stage, int64_t *strides, int64_t *columns) {
     const Sweep *writer = plan->sweeps.at[stage->sweep];
-    const SweepAxis *lanes = &writer->axes[writer->lanes];
-    int64_t width = stage->reader_vector, length = plan->tile.at[stage->minor_row];
-    if (lanes->threads == 1 || lanes->row == stage->minor_row || length % width) return in_line;
-    int64_t period = gcd64(min64(BANKS, max64(1, BANK_BYTES / (width * type_bytes(stage_type(stage, 0))))),
-                           length / width);
-    if (period & (period - 1)) return in_line;
-    const Index *vector = index_div(pool, in_line, width);
-    const Index *phase = index_mod(pool, index_div(pool, line, lanes->vector), period);
-    const Index *turned = index_xor(pool, index_mod(pool, vector, period), phase);
-    vector = index_scale_add(pool, index_div(pool, vector, period), period, turned);
-    return index_scale_add(pool, vector, width, index_mod(pool, in_line, width));
+    int inner[] = {stage->minor_row, stage_is_turned(writer, stage) ? writer->axes[writer->lanes].row : -1};
+    int64_t size = 1;
+    for (int k = 0; k < COUNT_OF(inner) && inner[k] >= 0; size *= plan->tile.at[inner[k++]])
+        strides[inner[k]] = size;
+    *columns = size;
+    size *= stage_columns(plan, stage);
+    for (int i = plan->rows.count - 1; i >= 0; i--) {
+        if (i == inner[0] || i == inner[1]) continue;
+        strides[i] = size;
+        size *= plan->tile.at[i];
+    }
+    return size;
+}
+
+/* How far apart in scratch two threads write whose numbers differ by this power of two; 0 if not known. */
+static int64_t thread_distance(const Sweep *writer, const int64_t *strides, int apart) {
+    for (const SweepAxis *axis = writer->axes; axis < writer->axes + writer->axis_count; axis++)
+        if (axis->row >= 0 && apart >= axis->thread_stride && apart < axis->thread_stride * axis->threads)
+            return strides[axis->row] * (apart / axis->thread_stride) *
+                   (axis->dealt ? axis->vector : axis->unroll);
+    return 0;
+}
+
+/* Threads that write whole lines of banks apart would all hit one bank. So each bit of a thread's number that
+ * picks a line is XORed into a bit of the place within the line that no other such bit picks. That only
+ * permutes the vectors which a reader finds in a line. */
+static const Index *swizzle(IndexPool *pool, const Sweep *writer, const Stage *stage, const int64_t *strides,
+                            int64_t size, const Index *offset) {
+    enum { BANK_BYTES = 4, BANKS = 32 };
+    int64_t bytes = type_bytes(stage_type(stage, 0)), line = BANK_BYTES * BANKS / bytes;
+    int64_t unit = max64(stage->reader_vector, BANK_BYTES / bytes), places = line / unit, taken = 0;
+    if (places < 2 || size % line) return offset;
+    for (int apart = 1; apart < places; apart *= 2)
+        taken |= thread_distance(writer, strides, apart) / unit % places;
+    const Index *phase = index_constant(pool, 0);
+    for (int apart = 1; apart < places; apart *= 2) {
+        int64_t distance = thread_distance(writer, strides, apart), spare = ~taken & (taken + 1);
+        if (!distance || distance % line || spare >= places) continue;
+        phase = index_scale_add(pool, index_mod(pool, index_div(pool, offset, distance), 2), spare, phase);
+        taken |= spare;
+    }
+    if (index_never(phase)) return offset;
+    const Index *vector = index_div(pool, offset, unit);
+    vector = index_scale_add(pool, index_div(pool, vector, places), places,
+                             index_xor(pool, index_mod(pool, vector, places), phase));
+    return index_scale_add(pool, vector, unit, index_mod(pool, offset, unit));
 }
 
 const Index *stage_scratch_offset(IndexPool *pool, const RowsPlan *plan, const Stage *stage,
                                   const Index *const *row_in_tile, Coord at) {
     const Sweep *writer = plan->sweeps.at[stage->sweep];
-    int next = stage->minor_row < 0 ? -1 : writer->axes[writer->lanes].row;
-    const Index *offset = index_constant(pool, 0);
-    for (int i = 0; i < plan->rows.count; i++) {
-        if (i != stage->minor_row && i != next)
-            offset = index_scale_add(pool, offset, plan->tile.at[i], row_in_tile[i]);
-    }
-    offset = index_scale_add(pool, offset, stage_columns(plan, stage), column_of(pool, plan, stage, at));
-    if (stage->minor_row < 0) return offset;
-    if (next >= 0 && next != stage->minor_row)
-        offset = index_scale_add(pool, offset, plan->tile.at[next], row_in_tile[next]);
-    return index_scale_add(pool, offset, plan->tile.at[stage->minor_row],
-                           swizzle(pool, plan, stage, offset, row_in_tile[stage->minor_row]));
+    int64_t strides[MAX_RANK], columns, size = scratch_strides(plan, stage, strides, &columns);
+    const Index *offset = index_scale(pool, column_of(pool, plan, stage, at), columns);
+    for (int i = 0; i < plan->rows.count; i++)
+        offset = index_scale_add(pool, row_in_tile[i], strides[i], offset);
+    return stage_is_turned(writer, stage) ? swizzle(pool, writer, stage, strides, size, offset) : offset;
 }

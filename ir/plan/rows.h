@@ -31,6 +31,7 @@ typedef struct SweepAxis {
     bool reduced;
     int64_t span; /* the part of the extent that one tile covers */
     int threads, unroll, vector;
+    bool dealt;        /* neighbouring threads take neighbouring places, rather than a thread's own steps */
     int thread_stride; /* its threads are the digit (thread / thread_stride) mod threads */
 } SweepAxis;
 
@@ -64,9 +65,11 @@ typedef struct Sweep {
 /* The range of an operand's memory that a tile reads. It may reach past the operand's ends. */
 typedef struct Excerpt {
     int operand;
+    Type type;          /* of the operand's elements, or u8 if they are packed; the rest counts these */
+    int packed;         /* elements in each */
     const Index *start; /* in terms of the plan's `tile_number`; a constant if all tiles read the same */
-    int64_t length;     /* in elements */
-    int swizzle;        /* the most chunks that a thread reads in a row */
+    int64_t length;
+    int swizzle; /* the most chunks that a thread reads in a row */
     int64_t scratch_offset, bytes;
 } Excerpt;
 
@@ -93,12 +96,16 @@ Type stage_type(const Stage *stage, int leaf);
 int64_t stage_columns(const RowsPlan *plan, const Stage *stage); /* of its result, in each row */
 /* Whether the stage can run in the same loops as a map that it reads, taking each element as it is made. */
 bool source_is_aligned(const RowsPlan *plan, const Stage *stage, const Source *source);
+/* Whether its sweep writes it to scratch along one row axis, to be read along another. */
+bool stage_is_turned(const Sweep *sweep, const Stage *stage);
 bool stages_share_domain(const Stage *a, const Stage *b);
 bool stages_reduce_alike(const Stage *a, const Stage *b);
 /* Marks the axis as a row axis, reduced or neither. False if the digit straddles two such parts. */
 bool axis_classify(const RowsPlan *plan, const Sweep *sweep, SweepAxis *axis);
 bool sweep_can_peel(const Sweep *sweep, int vector);
-int64_t axis_step(const SweepAxis *axis);             /* the positions that one trip of its loop covers */
+int64_t axis_step(const SweepAxis *axis); /* the positions that one trip of its loop covers */
+/* The place within a trip of a thread's step, in vectors. */
+const Index *axis_place(IndexPool *pool, const SweepAxis *axis, const Index *thread, int step, int unroll);
 int64_t axis_trips(const SweepAxis *axis);            /* in one tile */
 int axis_warps(const SweepAxis *axis, int warp_size); /* how many warps its threads are spread over */
 
@@ -115,6 +122,7 @@ Excerpt *rows_find_excerpts(IndexPool *pool, const RowsPlan *plan); /* what each
 MUST_USE Status rows_read_excerpts(IndexPool *pool, const Target *target, RowsPlan *plan);
 /* 2 if the next tile's arrives while this tile's is in use; else 1. */
 int excerpt_copies(const RowsPlan *plan, const Excerpt *excerpt);
-/* Where the operand's element `offset` lies in a copy of the excerpt that begins at `start`. */
-const Index *excerpt_scratch_offset(IndexPool *pool, const Excerpt *excerpt, Type type, const Index *start,
+/* Where the operand's element, or byte of packed elements, `offset` lies in a copy of the excerpt that begins
+ * at `start`. */
+const Index *excerpt_scratch_offset(IndexPool *pool, const Excerpt *excerpt, const Index *start,
                                     const Index *offset);

@@ -7,6 +7,11 @@ int64_t axis_step(const SweepAxis *axis) {
     return (int64_t)axis->threads * axis->unroll * axis->vector;
 }
 
+const Index *axis_place(IndexPool *pool, const SweepAxis *axis, const Index *thread, int step, int unroll) {
+    return axis->dealt ? index_offset(pool, thread, (int64_t)step * axis->threads)
+                       : index_offset(pool, index_scale(pool, thread, unroll), step);
+}
+
 int64_t axis_trips(const SweepAxis *axis) {
     return ceil_div(min64(axis->span, axis->extent), axis_step(axis));
 }
@@ -259,6 +264,19 @@ static void place_in_scratch(Arena *arena, RowsPlan *plan, int warp_size) {
     }
 }
 
+/* A warp should touch neighbouring memory. But a thread's own steps must be neighbours if it turns them in
+ * its registers, and may as well be if its warp lies along other loops. */
+static void deal_steps(Sweep *sweep, int warp_size) {
+    for (int a = 0; a < sweep->axis_count; a++) {
+        SweepAxis *axis = &sweep->axes[a];
+        bool turned = false;
+        for (int s = 0; s < sweep->stages.count; s++)
+            turned |=
+                stage_is_turned(sweep, sweep->stages.at[s]) && sweep->stages.at[s]->minor_row == axis->row;
+        axis->dealt = a == sweep->lanes || (axis->threads > 1 && axis->thread_stride < warp_size && !turned);
+    }
+}
+
 Status rows_read_tile(RowsPlan *plan) {
     const Instr *fusion = plan->fusion;
     plan->tile = attr_ints(fusion, ATTR_TILE);
@@ -313,6 +331,7 @@ Status rows_read(IndexPool *pool, const Target *target, const Instr *fusion, Row
     TRY(rows_read_excerpts(pool, target, plan));
     if (!target) return OK;
     place_in_scratch(arena, plan, target->warp_size);
+    for (int w = 0; w < plan->sweeps.count; w++) deal_steps(plan->sweeps.at[w], target->warp_size);
     if (plan->launch.scratch_bytes > target->scratch_bytes)
         return input_error(
             fusion->location, "a tile needs %lld bytes of scratch, but %s has %lld; take a smaller tile",

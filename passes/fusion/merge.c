@@ -196,7 +196,7 @@ static double seconds_with_rows(const Graph *graph, Cost cost, const Instr *larg
         /* A GPU needs whole cache lines; a CPU's prefetcher needs several pages. */
         int64_t run = graph->target->gpu ? 64 : 4096, width = rows->at[i].to, covered = width;
         for (int j = 0; j < rows->count; j++) covered *= rows->at[j].to >= width ? rows->at[j].extent : 1;
-        if (width >= (graph->target->gpu ? 2 : run / 4) || covered == domain_size(graph, largest)) continue;
+        if (width >= run / 4 || covered == domain_size(graph, largest)) continue;
         tasks /= (double)min64(rows->at[i].extent, run / width);
         cost.bytes *= 1.3;
         cost.operations *= 1.3;

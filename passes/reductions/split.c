@@ -83,13 +83,15 @@ static int64_t parts_wanted(const Target *target, const Instr *reduce, const Run
             side = runs->reduced[runs->count - 1] ? 1 : runs->sizes[runs->count - 1];
     bool across = side >= 8;
     if (across) tiles = tiles / side * ceil_div(side, target->gpu ? 128 : 2048);
-    int64_t enough =
-        target->gpu ? target->processors * (across ? 3 : 1) : target->processors / (across ? 1 : 2);
+    int64_t enough = target->gpu ? (across ? 3 * target->processors : target->processors * 7 / 8)
+                                 : target->processors / (across ? 1 : 2);
     int64_t ideal = target->processors * (!target->gpu ? 2
                                           : across     ? 16
                                                        : 32),
             least_tile = target->gpu ? 8192 : 16384;
     if (tiles >= enough || (target->gpu && elements / tiles <= 4 * least_tile)) return 1;
+    /* Once the chip is full, more parts are not worth writing and reading many partial results. */
+    if (target->gpu) ideal = max64(2 * enough, min64(ideal, tiles * (length / 256)));
     return min64(min64(ceil_div(ideal, tiles), elements / tiles / least_tile), length / 64);
 }
 
@@ -159,6 +161,33 @@ static void split_reduce(PassContext *context, Instr *reduce) {
     attr_set_ints(reduce, ATTR_DIMENSIONS, INTS(place));
 }
 
+/* Rows that are short strips side by side, as a group normalization's are, leave a GPU's vectors and sectors
+ * half empty. Their columns are reduced first. */
+static void reduce_strips_last(PassContext *context, Instr *reduce) {
+    enum { NARROW = 32, LONG = 64 };
+    Runs runs = find_runs(reduce);
+    if (!context->target->gpu || runs.count < 3 || !shape_elements(reduce->operands[0]->shape)) return;
+    int64_t width = runs.sizes[runs.count - 1];
+    if (!runs.reduced[runs.count - 1] || width >= NARROW || inner_elements(reduce) / width < LONG) return;
+    const Shape *shape = reduce->operands[0]->shape;
+    int64_t outer[MAX_RANK], strip[MAX_RANK];
+    int first = shape->rank, outer_count = 0, arity = reduce->operand_count / 2;
+    for (int64_t taken = 1; taken < width;) taken *= shape->dims[--first];
+    Ints all = attr_ints(reduce, ATTR_DIMENSIONS);
+    for (int i = 0; i < all.count; i++)
+        if (all.at[i] < first) outer[outer_count++] = all.at[i];
+    for (int i = 0, k = 0; i < all.count; i++)
+        if (all.at[i] >= first) strip[k++] = all.at[i] - outer_count;
+    Builder b = builder_before(reduce);
+    Instr **inputs =
+        arena_copy(context->scratch, reduce->operands, (size_t)reduce->operand_count, sizeof(Instr *));
+    Instr *columns = reduce_like(&b, reduce, inputs, (Ints){outer_count, outer});
+    for (int k = 0; k < arity; k++) inputs[k] = arity == 1 ? columns : build_element(&b, columns, k);
+    instr_set_operands(reduce, reduce->operand_count, inputs);
+    attr_set_ints(reduce, ATTR_DIMENSIONS, (Ints){all.count - outer_count, strip});
+    split_reduce(context, columns);
+}
+
 static void narrow_concatenate(PassContext *context, Instr *concatenate) {
     Builder b = builder_before(concatenate);
     while (concatenate->operand_count > WIDEST_CONCATENATE) {
@@ -196,7 +225,10 @@ static Status split_reductions(PassContext *context, Module *module) {
         }
         streams = gpu_find_streams(context, computation, LONG_STREAM);
         FOR_EACH_INSTR (instr, computation) {
-            if (instr->op == OP_REDUCE && !streams[instr->id]) split_reduce(context, instr);
+            if (instr->op == OP_REDUCE && !streams[instr->id]) {
+                reduce_strips_last(context, instr);
+                split_reduce(context, instr);
+            }
             if (instr->op == OP_CONCATENATE) narrow_concatenate(context, instr);
             Instr *in_parts = instr->op == OP_PREFIX ? split_prefix(context->target, instr) : NULL;
             if (in_parts) replace(instr, in_parts);

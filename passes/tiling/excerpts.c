@@ -15,7 +15,11 @@
 enum {
     SECTOR_BYTES = 32,
     WARP = 32,
-    BUSY_THREADS = 384, /* on each multiprocessor, below which a kernel's blocks are not cut down */
+    LEAST_ROUNDS = 4,
+    /* Threads that keep a multiprocessor's share of the memory busy, if they copy ahead and if they do not.
+     */
+    BUSY_COPYING = 384,
+    BUSY_LOADING = 1024,
     NOTICED_SHARE = 64, /* requests below one part in this many of the kernel's bytes are let be */
     COPIED_SHARE = 16,  /* and what blocks copy again may come to one part in this many */
 };
@@ -38,8 +42,9 @@ typedef struct Choice {
 /* One read of a sweep, as a function of the position. */
 typedef struct Load {
     const Sweep *sweep;
-    int operand, element_bytes;
+    int operand, element_bits;
     const Index *position, *offset, *guard;
+    int first_thread; /* of the warp */
     int64_t at;
 } Load;
 
@@ -52,18 +57,17 @@ static int64_t value_at(const Index *variable, void *context) {
 static int64_t address_at(Load *load, int64_t position) {
     load->at = position;
     return index_evaluate(load->guard, value_at, load)
-               ? index_evaluate(load->offset, value_at, load) * load->element_bytes
+               ? index_evaluate(load->offset, value_at, load) * load->element_bits / 8
                : -1;
 }
 
 /* Where a thread's vector starts, at one of the unrolled points of the first trip of the first tile. */
-static int64_t position_of(const Sweep *sweep, int thread, int point) {
+static int64_t position_of(IndexPool *pool, const Sweep *sweep, int thread, int point) {
     int64_t position = 0;
     for (int a = 0; a < sweep->axis_count; point /= sweep->axes[a++].unroll) {
         const SweepAxis *axis = &sweep->axes[a];
-        int64_t own = thread / axis->thread_stride % axis->threads, step = point % axis->unroll;
-        int64_t digit =
-            a == sweep->lanes ? (step * axis->threads + own) * axis->vector : own * axis->unroll + step;
+        const Index *own = index_constant(pool, thread / axis->thread_stride % axis->threads);
+        int64_t digit = axis_place(pool, axis, own, point % axis->unroll, axis->unroll)->lo * axis->vector;
         position += digit % min64(axis->span, axis->extent) * axis->stride;
     }
     return position;
@@ -75,18 +79,19 @@ static double repeats(Load *load) {
     for (const SweepAxis *axis = load->sweep->axes + load->sweep->axis_count; axis-- > load->sweep->axes;)
         if (axis_trips(axis) > 1 &&
             (count > 1 || address_at(load, axis_step(axis) * axis->stride) != address_at(load, 0)))
-            count *= (double)axis_trips(axis);
+            count *= (double)min64(axis->span, axis->extent) / (double)axis_step(axis);
     return count;
 }
 
-/* The sectors of one instruction of the first warp; 0 if the warp has those values in its registers. */
+/* The sectors of one instruction of a warp; 0 if it has those values in its registers. */
 static int new_sectors(Choice *c, Load *load, int point, int64_t shift) {
-    int64_t key[WARP + 2] = {[WARP] = load->operand};
+    int64_t key[WARP + 3] = {[WARP] = load->operand, [WARP + 2] = load->first_thread};
     for (int a = 0; a < load->sweep->axis_count; a++) /* what a loop loads is gone when it ends */
         if (axis_trips(&load->sweep->axes[a]) > 1) key[WARP + 1] = 1 + load->sweep->stages.at[0]->sweep;
     int sectors = 0;
     for (int thread = 0; thread < WARP; thread++) {
-        key[thread] = address_at(load, position_of(load->sweep, thread, point) + shift);
+        key[thread] =
+            address_at(load, position_of(c->pool, load->sweep, load->first_thread + thread, point) + shift);
         int first = 0;
         while (floor_div(key[first], SECTOR_BYTES) != floor_div(key[thread], SECTOR_BYTES)) first++;
         sectors += first == thread && key[thread] >= 0;
@@ -104,8 +109,9 @@ static double requested_bytes(Choice *c, Load *load) {
     for (int point = 0; point < points; point++) {
         int64_t chunk = INT64_MIN; /* the lanes within one are loaded together */
         for (int64_t shift = 0; shift < lanes->vector * lanes->stride; shift += lanes->stride) {
-            int64_t own =
-                floor_div(address_at(load, position_of(load->sweep, 0, point) + shift), EXCERPT_CHUNK_BYTES);
+            int64_t own = floor_div(
+                address_at(load, position_of(c->pool, load->sweep, load->first_thread, point) + shift),
+                EXCERPT_CHUNK_BYTES);
             if (own != chunk) sectors += new_sectors(c, load, point, shift);
             chunk = own;
         }
@@ -127,11 +133,14 @@ static double *requests_by_operand(Choice *c) {
             const Shape *shape = access_shape(fusion, read);
             Load load = {sweep,
                          read->operand,
-                         type_bytes(shape->type),
+                         layout_element_bits(shape),
                          position,
                          layout_offset(c->pool, shape, read->at),
                          read->guard};
-            requested[read->operand] += requested_bytes(c, &load);
+            /* The first warp and the last stand for all. */
+            double first = requested_bytes(c, &load);
+            load.first_thread = c->plan.launch.threads - WARP;
+            requested[read->operand] += (first + (load.first_thread ? requested_bytes(c, &load) : first)) / 2;
         }
     }
     return requested;
@@ -172,6 +181,13 @@ static int64_t room(const Choice *c) {
            c->plan.launch.scratch_bytes;
 }
 
+static double chosen_bytes(const Choice *c) {
+    double bytes = 0;
+    for (int i = 0; i < c->candidates.count; i++)
+        bytes += c->candidates.at[i].chosen ? c->candidates.at[i].bytes : 0;
+    return bytes;
+}
+
 /* Marks the candidates that are worth an excerpt with this many blocks, and returns the bytes spared. */
 static double choose(Choice *c, int64_t blocks) {
     int64_t left = room(c);
@@ -181,29 +197,38 @@ static double choose(Choice *c, int64_t blocks) {
          candidate++) {
         const Excerpt *excerpt = candidate->excerpt;
         int64_t bytes = excerpt->bytes * excerpt_copies(&c->plan, excerpt);
-        double copied = (double)excerpt->length *
-                        type_bytes(c->plan.fusion->operands[excerpt->operand]->shape->type) *
+        double copied = (double)excerpt->length * type_bytes(excerpt->type) *
                         (double)(index_is_constant(excerpt->start) ? blocks : c->plan.tiles);
         bool spares = is_reread(c, candidate) && copied < 0.75 * candidate->requested;
         bool runs_ahead = excerpt_copies(&c->plan, excerpt) == 2 && copied < 1.02 * candidate->requested;
         candidate->chosen = bytes <= left && (spares || runs_ahead);
         left -= candidate->chosen ? bytes : 0;
-        spared += candidate->chosen ? candidate->requested - copied : 0;
+        spared += candidate->chosen && spares ? candidate->requested - copied : 0;
     }
-    return spared;
+    /* A block of one tile waits for its copies before all else, which small operands are not worth. */
+    if (blocks < c->plan.tiles || 8 * chosen_bytes(c) > c->bytes) return spared;
+    for (int i = 0; i < c->candidates.count; i++) c->candidates.at[i].chosen = false;
+    return 0;
 }
 
-/* As many blocks as can each copy the excerpts that all tiles share, but never too few to fill the chip. */
-static int64_t fewer_blocks(const Choice *c) {
-    double shared = 0;
+/* Of the excerpts that all tiles share, and each block would copy. */
+static double shared_bytes(const Choice *c) {
+    double bytes = 0;
     for (const Candidate *candidate = c->candidates.at; candidate < c->candidates.at + c->candidates.count;
          candidate++)
         if (index_is_constant(candidate->excerpt->start) && is_reread(c, candidate) &&
             candidate->excerpt->bytes <= room(c))
-            shared += (double)candidate->excerpt->bytes;
-    int64_t least = c->target->processors * ceil_div(BUSY_THREADS, c->plan.launch.threads);
-    double affordable = shared ? c->bytes / COPIED_SHARE / shared : INFINITY;
-    return (int64_t)fmin((double)c->plan.tiles, fmax((double)least, affordable));
+            bytes += (double)candidate->excerpt->bytes;
+    return bytes;
+}
+
+/* As many blocks as can afford those copies, but never too few to fill the chip. */
+static int64_t fewer_blocks(const Choice *c, int busy_threads) {
+    int64_t least = c->target->processors * ceil_div(busy_threads, c->plan.launch.threads);
+    double affordable =
+        fmin(c->bytes / COPIED_SHARE / fmax(shared_bytes(c), 1), (double)c->plan.tiles / LEAST_ROUNDS);
+    int64_t even = llround(affordable / c->target->processors) * c->target->processors;
+    return min64(c->plan.tiles, max64(least, even));
 }
 
 /* Requests matter only to a kernel that takes longer than its launch, and mostly waits for memory. */
@@ -221,9 +246,16 @@ Status choose_excerpts(RowsTiling *t) {
     TRY(rows_read(t->pool, t->target, t->fusion, &c.plan));
     if (c.plan.excerpts.count) return OK; /* the user's */
     find_candidates(&c);
-    int64_t blocks = c.plan.launch.tiles, fewer = fewer_blocks(&c);
-    if (!attr_find(t->fusion, ATTR_BLOCKS) &&
-        choose(&c, fewer) - choose(&c, blocks) > c.bytes / NOTICED_SHARE)
+    int64_t blocks = c.plan.launch.tiles, fewer = fewer_blocks(&c, BUSY_COPYING);
+    choose(&c, fewer);
+    if (2 * chosen_bytes(&c) < (double)traffic.bytes_read) fewer = fewer_blocks(&c, BUSY_LOADING);
+    bool copies_too_often = (double)fewer * shared_bytes(&c) > 1.25 * c.bytes / COPIED_SHARE;
+    if (copies_too_often && fewer < blocks && !t->large_blocks && !t->tile_given &&
+        !attr_find(t->fusion, ATTR_BLOCKS)) {
+        t->large_blocks = true;
+        return OK;
+    }
+    if (!attr_find(t->fusion, ATTR_BLOCKS) && choose(&c, fewer) - choose(&c, blocks) > c.bytes / COPIED_SHARE)
         attr_set_int(t->fusion, ATTR_BLOCKS, blocks = fewer);
     choose(&c, blocks);
     for (const Candidate *candidate = c.candidates.at; candidate < c.candidates.at + c.candidates.count;

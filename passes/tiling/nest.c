@@ -182,8 +182,13 @@ static void cut_where_divided(RowsTiling *t, Nest *nest, bool cut_rows) {
     }
 }
 
-bool probe_is_reused(const Probe *probe, int along, int lanes) {
-    return !probe->write && !probe->scratch && probe->strides[along] == 0 && probe->strides[lanes] == 1;
+bool probe_is_reused(const Nest *nest, const Probe *probe, int along, int lanes) {
+    if (probe->write || probe->scratch || probe->strides[lanes] != 1 || probe->strides[along] == IRREGULAR)
+        return false;
+    const Index *next = index_offset(nest->pool, probe->offset, probe->strides[along]);
+    for (const Probe *other = nest->probes.at; other < nest->probes.at + nest->probes.count; other++)
+        if (other->value == probe->value && other->offset == next) return true;
+    return false;
 }
 
 /* Whether loops a and a + 1 are better as one. */
@@ -191,8 +196,8 @@ static bool worth_joining(const RowsTiling *t, const Nest *nest, int a) {
     int64_t inner = nest->sweep.axes[a + 1].extent, width = t->target->vector_bytes / 4;
     bool contiguous = false;
     for (const Probe *probe = nest->probes.at; probe < nest->probes.at + nest->probes.count; probe++) {
-        /* A GPU's thread that steps along the outer loop keeps what it has read of, say, a bias. */
-        if (t->target->gpu && probe_is_reused(probe, a, a + 1) && inner % (width * t->target->warp_size) == 0)
+        /* A GPU's thread that steps along the outer loop keeps what it has read of a bias or a stencil. */
+        if (t->target->gpu && inner >= width * t->target->warp_size && probe_is_reused(nest, probe, a, a + 1))
             return false;
         if (!probe->heavy) continue;
         for (int side = a; side <= a + 1; side++)
@@ -322,13 +327,16 @@ void nest_choose_lanes(RowsTiling *t, Nest *nest) {
     measure(nest, &nest->probes);
 }
 
-/* Whether the steps of loop `a` read the same elements of a large array, in the same order or in reverse. */
+/* Whether the steps of loop `a` read the same elements of a large array, in the same order or in reverse, or
+ * fill the gaps between one another's lanes. */
 static bool steps_share(const Nest *nest, int a) {
-    for (const Probe *probe = nest->probes.at; probe < nest->probes.at + nest->probes.count; probe++)
-        if (probe->value && probe->strides[a] <= 0 && probe->strides[a] != IRREGULAR &&
-            probe->strides[nest->sweep.lanes] == 1 &&
-            shape_elements(instr_array_shape(probe->value)) >= nest->elements)
-            return true;
+    for (const Probe *probe = nest->probes.at; probe < nest->probes.at + nest->probes.count; probe++) {
+        int64_t step = probe->strides[a], gap = probe->strides[nest->sweep.lanes];
+        if (!probe->value || step == IRREGULAR ||
+            shape_elements(instr_array_shape(probe->value)) < nest->elements)
+            continue;
+        if ((step <= 0 && gap == 1) || (step == 1 && gap == nest->sweep.axes[a].extent)) return true;
+    }
     return false;
 }
 

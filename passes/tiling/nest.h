@@ -43,7 +43,9 @@ typedef struct RowsTiling {
     LIST(Nest *) nests;
     Nest *main; /* the largest */
     bool tile_given;
+    bool large_blocks; /* fewer of them fill a GPU */
     int64_t tile[MAX_RANK];
+    int64_t steps[MAX_RANK]; /* of the tile along each row axis, what a GPU's thread takes itself */
 } RowsTiling;
 
 /* nest.c: what the loads and stores say about the loops. */
@@ -57,8 +59,8 @@ const Index *nest_digits_position(const Nest *nest, int width, const Index **var
 void nest_find_interior(Nest *nest); /* interior.c; for loops that have their sizes */
 /* Whether vectors of this width along the lanes are contiguous and aligned. */
 bool probe_is_vector(const Nest *nest, const Probe *probe, int width);
-/* Whether it loads vectors along one loop, and the same ones at each step of another. */
-bool probe_is_reused(const Probe *probe, int along, int lanes);
+/* Whether it loads vectors along one loop, and the next step of another loop loads what this one does. */
+bool probe_is_reused(const Nest *nest, const Probe *probe, int along, int lanes);
 bool nest_is_heavy(const RowsTiling *t, const Nest *nest);
 int64_t nest_columns(const Nest *nest); /* of its domain, in each row */
 SweepAxis *nest_row_axis(Nest *nest, int row);
@@ -81,5 +83,6 @@ void settle_tile(RowsTiling *t, int64_t bytes);
 void size_for_cpu(RowsTiling *t);
 void size_for_gpu(RowsTiling *t);
 
-/* excerpts.c: for a GPU's fusion whose sweeps are written down. */
+/* excerpts.c: for a GPU's fusion whose sweeps are written down. It may instead ask for `large_blocks`, once.
+ */
 MUST_USE Status choose_excerpts(RowsTiling *t);

@@ -293,6 +293,7 @@ static void write_nest(const RowsTiling *t, const Sweep *sweep) {
     if (t->target->gpu) attr_set_ints(lead, ATTR_THREADS, (Ints){sweep->axis_count, threads});
     if (sweep->interior.count) attr_set_ints(lead, ATTR_INTERIOR, sweep->interior);
     if (sweep->prefetch.count) attr_set_ints(lead, ATTR_PREFETCH, sweep->prefetch);
+    attr_remove(lead, ATTR_UNROLL);
     if (unrolled) attr_set_ints(lead, ATTR_UNROLL, (Ints){sweep->axis_count, unroll});
     for (int s = 0; s < sweep->stages.count; s++) {
         const Stage *stage = sweep->stages.at[s];
@@ -308,6 +309,18 @@ static bool has_sweeps(const Instr *fusion) {
     return false;
 }
 
+static void size_and_write(RowsTiling *t) {
+    for (int i = 0; i < t->plan.rows.count; i++) t->tile[i] = t->steps[i] = 1;
+    for (int n = 0; n < t->nests.count; n++) {
+        Sweep *sweep = &t->nests.at[n]->sweep;
+        for (SweepAxis *axis = sweep->axes; axis < sweep->axes + sweep->axis_count; axis++)
+            axis->threads = axis->unroll = axis->vector = 1;
+    }
+    (t->target->gpu ? size_for_gpu : size_for_cpu)(t);
+    attr_set_ints(t->fusion, ATTR_TILE, (Ints){t->plan.rows.count, t->tile});
+    for (int n = 0; n < t->nests.count; n++) write_nest(t, &t->nests.at[n]->sweep);
+}
+
 Status tile_rows(PassContext *context, Instr *fusion) {
     if (has_sweeps(fusion)) return OK;
     RowsTiling t = {context->target, index_pool_create(context->scratch), fusion,
@@ -317,9 +330,10 @@ Status tile_rows(PassContext *context, Instr *fusion) {
     computation_renumber(fusion_body(fusion));
     TRY(find_nests(&t));
     if (t.nests.count == 1 && turn_inputs(&t, t.main)) TRY(find_nests(&t));
-    for (int i = 0; i < t.plan.rows.count; i++) t.tile[i] = 1;
-    (t.target->gpu ? size_for_gpu : size_for_cpu)(&t);
-    attr_set_ints(fusion, ATTR_TILE, (Ints){t.plan.rows.count, t.tile});
-    for (int n = 0; n < t.nests.count; n++) write_nest(&t, &t.nests.at[n]->sweep);
-    return t.target->gpu ? choose_excerpts(&t) : OK;
+    size_and_write(&t);
+    if (!t.target->gpu) return OK;
+    TRY(choose_excerpts(&t));
+    if (!t.large_blocks) return OK;
+    size_and_write(&t);
+    return choose_excerpts(&t);
 }

@@ -2,34 +2,66 @@
  * the chip, and rows that stay in registers from sweep to sweep where they fit. */
 #include "passes/tiling/nest.h"
 
+#include "ir/plan/traffic.h"
+
+#include <math.h>
+
 enum {
+    WARP = 32,
+    LINE_BYTES = 128, /* of the cache, and of shared memory's banks */
     BLOCK = 128,
     TURNED_TILE = 64,
     HELD_ELEMENTS = 32, /* that a thread keeps of a row */
     UNROLLED_WORK = 2000,
     REUSED_SHARE = 12,
-    MOST_REUSING_STEPS = 8,
+    MOST_STEPS = 8,
+    BYTES_IN_FLIGHT = 64, /* for each thread */
 };
+
+/* The most bytes in an element of the kernel's largest arrays. A longer vector would take two accesses to
+ * them, each of which would request every sector. */
+static int widest_element(const RowsTiling *t) {
+    double most = 0;
+    int widest = 1;
+    for (int pass = 0; pass < 2; pass++) {
+        for (int n = 0; n < t->nests.count; n++) {
+            const Nest *nest = t->nests.at[n];
+            for (const Probe *probe = nest->probes.at; probe < nest->probes.at + nest->probes.count;
+                 probe++) {
+                if (!probe->heavy || !probe->strides[nest->sweep.lanes]) continue;
+                most = fmax(most, probe->bytes);
+                if (pass && 3 * probe->bytes >= most) widest = (int)max64(widest, probe->element_bytes);
+            }
+        }
+    }
+    return widest;
+}
+
+/* Whether the thread's other accesses fill the gaps between the lanes, as of a pixel's three colours. */
+static bool is_interleaved(const RowsTiling *t, const Nest *nest, const Probe *probe, int width) {
+    int64_t gap = probe->strides[nest->sweep.lanes];
+    return gap > 1 && gap <= SHORT_LOOP &&
+           (gap % 2 || width * gap * probe->element_bytes <= t->target->vector_bytes) &&
+           (probe->write || operand_is_read_whole(t->pool, t->fusion, probe->value->parameter));
+}
 
 /* The widest vector that most of the bytes can use. */
 static int widest_vector(const RowsTiling *t, const Nest *nest) {
     const Sweep *sweep = &nest->sweep;
     int64_t extent = sweep->axes[sweep->lanes].extent;
-    int narrowest = 16;
-    for (const Probe *probe = nest->probes.at; probe < nest->probes.at + nest->probes.count; probe++)
-        if (probe->heavy && probe->element_bytes < narrowest) narrowest = probe->element_bytes;
-    for (int width = t->target->vector_bytes / narrowest; width > 1; width /= 2) {
+    for (int width = t->target->vector_bytes / widest_element(t); width > 1; width /= 2) {
         bool ragged_once = sweep->axis_count == 1 && !sweep->reduces && extent > 1 << 16;
         bool peeled = sweep_can_peel(sweep, width);
         bool too_wide = nest->range_width ? nest->range_width % width : nest->work * width > UNROLLED_WORK;
         if ((extent % width && !ragged_once && !peeled) || too_wide) continue;
         double balance = 0;
-        for (const Probe *probe = nest->probes.at; probe < nest->probes.at + nest->probes.count; probe++)
-            if (probe->heavy && probe->strides[sweep->lanes])
-                balance += (peeled ? probe->offset == nest->position : probe_is_vector(nest, probe, width))
-                               ? probe->bytes
-                               : -probe->bytes;
-        if (balance > 0 && nest->elements / width >= t->target->warp_size) return width;
+        for (const Probe *probe = nest->probes.at; probe < nest->probes.at + nest->probes.count; probe++) {
+            if (!probe->heavy || !probe->strides[sweep->lanes]) continue;
+            bool wide = peeled ? probe->offset == nest->position
+                               : probe_is_vector(nest, probe, width) || is_interleaved(t, nest, probe, width);
+            balance += wide ? probe->bytes : -probe->bytes;
+        }
+        if (balance > 0 && nest->elements / width >= WARP) return width;
     }
     return 1;
 }
@@ -37,15 +69,41 @@ static int widest_vector(const RowsTiling *t, const Nest *nest) {
 /* Vectors that a thread should have in flight from each array. */
 static int64_t depth(const Nest *nest, int vector) {
     if (nest->range_width) return 1;
-    int heavy = 0;
+    int bytes = 0;
     for (const Probe *probe = nest->probes.at; probe < nest->probes.at + nest->probes.count; probe++) {
         const Probe *first = nest->probes.at;
         while (first->value != probe->value) first++;
-        heavy += probe->heavy && !probe->write && first == probe;
+        if (probe->heavy && !probe->write && first == probe) bytes += vector * probe->element_bytes;
     }
-    int64_t steps = (vector == 1 ? 8 : 4) / (heavy > 3 ? 4 : heavy > 1 ? 2 : 1);
-    while (steps > 1 && nest->work * (double)(vector * steps) > UNROLLED_WORK) steps /= 2;
+    int64_t steps = min64(MOST_STEPS, power_of_two_above(ceil_div(BYTES_IN_FLIGHT, bytes ? bytes : 16)));
+    int64_t copies = 1;
+    for (const SweepAxis *axis = nest->sweep.axes; axis < nest->sweep.axes + nest->sweep.axis_count; axis++)
+        copies *= axis_is_short(nest, axis) ? axis->extent : 1;
+    while (steps > 1 && (nest->work * (double)(vector * steps) > UNROLLED_WORK ||
+                         (copies > 1 && vector * steps * copies > HELD_ELEMENTS)))
+        steps /= 2;
     return steps;
+}
+
+/* The most threads, from `most` down to `least`, that leave few idle when they share so many vectors. */
+static int64_t threads_along(int64_t vectors, int64_t most, int64_t least) {
+    int64_t threads = min64(most, power_of_two_above(vectors));
+    int64_t tightest = round_up(vectors, min64(threads, power_of_two_above(least)));
+    while (8 * round_up(vectors, threads) > 9 * tightest) threads /= 2;
+    return threads;
+}
+
+static int64_t row_count(const RowsTiling *t) {
+    return t->main->elements / nest_columns(t->main);
+}
+
+/* Of the `room` vectors of a tile, those along the lanes: at least a cache line, and what other rows cannot
+ * take. */
+static int64_t vectors_along(const RowsTiling *t, int vector, int64_t room) {
+    int64_t extent = t->main->sweep.axes[t->main->sweep.lanes].extent;
+    int64_t least =
+        max64(min64(WARP, LINE_BYTES / (vector * widest_element(t))), room / (row_count(t) / extent));
+    return threads_along(ceil_div(extent, vector), room, least);
 }
 
 /* Gives the tile `room` rows in all, from the innermost row axis out; `skip` has its share already. */
@@ -59,8 +117,9 @@ static void spread_rows(RowsTiling *t, int64_t room, const SweepAxis *skip) {
     }
 }
 
-static int64_t row_count(const RowsTiling *t) {
-    return t->main->elements / nest_columns(t->main);
+/* Whether tiles of so many elements are enough for every multiprocessor to have several. */
+static bool fills_chip(const RowsTiling *t, int64_t elements) {
+    return t->main->elements / elements >= 4 * (int64_t)t->target->processors;
 }
 
 /* A team of threads takes each row. Returns the threads of a block, like the two below. */
@@ -73,11 +132,17 @@ static int64_t tile_along_rows(RowsTiling *t, int vector) {
     int64_t held = max64(1, min64(HELD_ELEMENTS / vector, 2 * depth(t->main, vector)));
     int64_t team = passes > 1 ? power_of_two_above(ceil_div(vectors, held)) : 1;
     team = min64(team, target->max_threads / 2);
-    team = max64(team, min64(target->warp_size, power_of_two_above(vectors)));
+    team = max64(team, min64(WARP, power_of_two_above(vectors)));
     int64_t to_fill = (int64_t)target->processors * (passes > 1 ? 512 : 2048);
     while (team < target->max_threads && team < vectors && team * row_count(t) < to_fill) team *= 2;
-    spread_rows(t, max64(1, BLOCK / team), NULL);
-    return max64(team, BLOCK);
+    /* Of short rows it takes several, to have as many loads in flight. */
+    int64_t block = t->large_blocks ? 4 * BLOCK : BLOCK, teams = max64(1, block / team), rows = 1;
+    while (2 * rows * ceil_div(vectors, team) <= depth(t->main, vector) &&
+           fills_chip(t, 2 * rows * teams * nest_columns(t->main)))
+        rows *= 2;
+    spread_rows(t, teams * rows, NULL);
+    for (int i = 0; i < t->plan.rows.count; rows /= t->steps[i++]) t->steps[i] = gcd64(rows, t->tile[i]);
+    return max64(team, block);
 }
 
 /* The row axis along which a thread's steps would load the most bytes alike; or NULL. `*steps` gets how many
@@ -89,7 +154,7 @@ static const SweepAxis *reuse_axis(const Nest *nest, int64_t *steps) {
     for (int a = 0; a < sweep->axis_count; a++) {
         int64_t reused = 0, moved = 0;
         for (const Probe *probe = nest->probes.at; probe < nest->probes.at + nest->probes.count; probe++) {
-            reused += probe_is_reused(probe, a, sweep->lanes) ? probe->element_bytes : 0;
+            reused += probe_is_reused(nest, probe, a, sweep->lanes) ? probe->element_bytes : 0;
             moved += probe->strides[a] && probe->strides[sweep->lanes] ? probe->element_bytes : 0;
         }
         if (sweep->axes[a].row < 0 || sweep->axes[a].extent <= SHORT_LOOP || reused <= most) continue;
@@ -104,20 +169,19 @@ static const SweepAxis *reuse_axis(const Nest *nest, int64_t *steps) {
 static bool tile_for_reuse(RowsTiling *t, int vector) {
     Nest *nest = t->main;
     const SweepAxis *lanes = &nest->sweep.axes[nest->sweep.lanes];
-    int64_t steps = 1, along = gcd64(BLOCK, lanes->extent / vector);
+    int64_t steps = 1, along = vectors_along(t, vector, BLOCK);
     const SweepAxis *rows = reuse_axis(nest, &steps);
-    if (!rows || nest_columns(nest) > 1 || lanes->extent % vector || along < t->target->warp_size / 2)
+    if (!rows || nest->range_width || nest_columns(nest) > 1 || lanes->extent % vector || along < WARP / 4)
         return false;
-    steps = min64(max64(steps, depth(nest, vector)), MOST_REUSING_STEPS);
-    while (steps > 1 &&
-           (nest->work * (double)(vector * steps) > UNROLLED_WORK || steps * BLOCK / along > rows->extent ||
-            nest->elements / vector < steps * BLOCK * 4 * t->target->processors))
+    steps = min64(max64(steps, depth(nest, vector)), MOST_STEPS);
+    while (steps > 1 && (nest->work * (double)(vector * steps) > UNROLLED_WORK ||
+                         steps * BLOCK / along > rows->extent || !fills_chip(t, steps * BLOCK * vector)))
         steps /= 2;
     if (steps == 1) return false;
-    spread_rows(t, 1, NULL);
+    spread_rows(t, BLOCK / along, lanes);
     t->tile[lanes->row] = along * vector;
-    t->tile[rows->row] = steps * BLOCK / along;
-    nest->sweep.axes[rows - nest->sweep.axes].unroll = (int)steps;
+    t->tile[rows->row] *= steps;
+    t->steps[rows->row] = steps;
     return true;
 }
 
@@ -127,9 +191,9 @@ static int64_t tile_across_rows(RowsTiling *t, int vector) {
     int64_t columns = nest_columns(t->main), vectors = row_count(t) / vector,
             enough = 2 * (int64_t)t->target->processors;
     int64_t block = columns > 1 ? 2 * BLOCK : BLOCK, room = block * depth(t->main, vector);
-    if (columns > 1) room = max64(t->target->warp_size, block / power_of_two_above(ceil_div(columns, 8)));
+    if (columns > 1) room = max64(WARP, block / power_of_two_above(ceil_div(columns, 8)));
     while (room > (columns > 1 ? 8 : block) && vectors < room * enough * (columns > 1 ? 1 : 4)) room /= 2;
-    int64_t along = min64(room, power_of_two_above(ceil_div(lanes->extent, vector)));
+    int64_t along = vectors_along(t, vector, room);
     t->tile[lanes->row] = along * vector;
     spread_rows(t, room / along, lanes);
     return block;
@@ -143,26 +207,41 @@ static int64_t tile_turned(RowsTiling *t, Nest *writer, Nest *reader) {
         Sweep *sweep = &t->nests.at[n]->sweep;
         sweep->axes[sweep->lanes].vector = (int)min64(vector, sweep->axes[sweep->lanes].vector);
     }
-    t->tile[in->row] = min64(TURNED_TILE, power_of_two_above(in->extent));
-    t->tile[out->row] = min64(TURNED_TILE, power_of_two_above(out->extent));
-    return min64(2 * BLOCK,
-                 max64(t->target->warp_size, t->tile[in->row] * t->tile[out->row] / (vector * vector)));
+    /* A side is at least a line of banks. If the array's are shorter, the tile makes up for it elsewhere. */
+    int64_t side = max64(TURNED_TILE, LINE_BYTES / widest_element(t)), area = 1;
+    const SweepAxis *sides[] = {in, out};
+    for (int i = 0; i < 2; i++)
+        area *= t->tile[sides[i]->row] = min64(side, power_of_two_above(sides[i]->extent));
+    for (int i = 0; i < 2 + t->plan.rows.count; i++) {
+        int row = i < 2 ? sides[i]->row : t->plan.rows.count + 1 - i;
+        for (; area < side * side && t->tile[row] < t->plan.rows.at[row] && fills_chip(t, 2 * area);
+             area *= 2)
+            t->tile[row] *= 2;
+    }
+    return min64(2 * BLOCK, max64(WARP, area / (vector * vector)));
 }
 
-static void give_threads(SweepAxis *axis, int64_t *threads) {
-    int64_t share = min64(*threads, power_of_two_above(ceil_div(axis->span, axis_step(axis))));
+static void give_threads(SweepAxis *axis, int64_t most, int64_t *threads) {
+    int64_t share = min64(min64(most, *threads), power_of_two_above(ceil_div(axis->span, axis_step(axis))));
     axis->threads *= (int)share;
     *threads /= share;
 }
 
-/* The rows that the tile took for the sake of filling a block come before the columns. */
+/* The rows that the tile took for the sake of filling a block come before the columns. The lanes get at first
+ * only as many as are busy, and of a reduction only a warp if other loops have work that needs no barrier. */
 static void share_threads(Sweep *sweep, int64_t threads) {
     SweepAxis *lanes = &sweep->axes[sweep->lanes], *end = sweep->axes + sweep->axis_count;
-    if (lanes->row >= 0) give_threads(lanes, &threads);
+    int64_t busy = threads_along(axis_trips(lanes), threads, WARP);
+    if (lanes->row >= 0) give_threads(lanes, busy, &threads);
     for (SweepAxis *axis = end; axis-- > sweep->axes;)
-        if (axis->row >= 0) give_threads(axis, &threads);
-    give_threads(lanes, &threads);
-    for (SweepAxis *axis = end; axis-- > sweep->axes;) give_threads(axis, &threads);
+        if (axis->row >= 0 && axis != lanes) give_threads(axis, threads, &threads);
+    if (lanes->reduced) give_threads(lanes, WARP, &threads);
+    for (SweepAxis *axis = end; axis-- > sweep->axes && lanes->reduced;)
+        if (!axis->reduced) give_threads(axis, threads_along(axis_trips(axis), threads, 1), &threads);
+    give_threads(lanes, busy / lanes->threads, &threads);
+    for (SweepAxis *axis = end; axis-- > sweep->axes;)
+        if (axis != lanes) give_threads(axis, threads, &threads);
+    give_threads(lanes, threads, &threads);
     sweep->axes[0].threads *= (int)threads;
 }
 
@@ -172,13 +251,13 @@ static void unroll(Nest *nest, int64_t threads) {
     int vector = sweep->axes[sweep->lanes].vector;
     double elements = 1;
     for (const SweepAxis *axis = sweep->axes; axis < sweep->axes + sweep->axis_count; axis++)
-        elements *= (double)ceil_div(axis->span, axis->threads);
+        elements *= (double)ceil_div(min64(axis->span, axis->extent), axis->threads);
     /* The largest blocks leave each thread only 64 registers. */
     bool whole = !nest->range_width && elements <= (threads > 512 ? HELD_ELEMENTS / 2.0 : HELD_ELEMENTS) &&
                  elements * nest->work <= UNROLLED_WORK;
     int64_t room = whole ? HELD_ELEMENTS : depth(nest, vector);
     for (SweepAxis *axis = sweep->axes + sweep->axis_count; axis-- > sweep->axes;) {
-        int64_t steps = min64(room, ceil_div(axis->span, axis_step(axis)));
+        int64_t steps = min64(room, axis_trips(axis));
         axis->unroll *= (int)steps;
         room /= whole ? 1 : steps;
     }
@@ -206,6 +285,9 @@ static void size_nest(RowsTiling *t, Nest *nest, int64_t threads) {
     for (SweepAxis *axis = sweep->axes + sweep->axis_count; axis-- > sweep->axes && !reader;)
         if (axis_is_short(nest, axis) && axis->span == axis->extent && (copies *= axis->extent) <= 4)
             axis->unroll = (int)axis->extent;
+    for (SweepAxis *axis = sweep->axes; axis < sweep->axes + sweep->axis_count && nest_is_heavy(t, nest);
+         axis++)
+        if (axis->row >= 0) axis->unroll = (int)max64(axis->unroll, gcd64(t->steps[axis->row], axis->span));
     if (reader) nest_row_axis(nest, reader->sweep.axes[reader->sweep.lanes].row)->unroll = lanes->vector;
     if (sweep->reduces && !lanes->reduced) fit_accumulators(t, lanes, threads * min64(copies, 4));
     share_threads(sweep, threads);
@@ -231,7 +313,7 @@ void size_for_gpu(RowsTiling *t) {
                       : lanes->row < 0                     ? tile_along_rows(t, lanes->vector)
                       : tile_for_reuse(t, lanes->vector)   ? BLOCK
                                                            : tile_across_rows(t, lanes->vector);
-    if (t->main->elements <= t->target->warp_size) threads = t->target->warp_size;
+    if (t->main->elements <= WARP) threads = WARP;
     settle_tile(t, t->target->scratch_bytes / 4);
     for (int n = 0; n < t->nests.count; n++) size_nest(t, t->nests.at[n], threads);
 }
