@@ -179,19 +179,22 @@ static void emit_tail(RowsEmitter *r, int a) {
     if (last_origin) if_end(e, &last);
 }
 
-/* The innermost loop's whole trips need no guard, and its last takes only the steps that are left. */
+/* A long innermost loop's whole trips need no guard, and its last takes only the steps that are left. What
+ * that one computes is not kept for later sweeps, whose loops need the registers. */
 static void emit_gpu_axis(RowsEmitter *r, int a) {
     IndexPool *pool = r->e->pool;
     const SweepAxis *axis = &r->sweep->axes[a];
     bool peeled = r->sweep->peeled && a == r->sweep->lanes;
     int64_t step = axis_step(axis), length = peeled ? middle_of(axis) : min64(axis->span, axis->extent);
-    bool shortened = a == r->sweep->axis_count - 1 && axis->row < 0;
+    bool shortened = a == r->sweep->axis_count - 1 && axis->row < 0 && length >= 2 * step;
     int64_t trips = shortened ? length / step : ceil_div(length, step);
     emit_trips(r, a, index_constant(pool, 0), index_constant(pool, trips), axis->unroll);
     if (trips * step < length) {
         const Index *first = index_constant(pool, trips * step);
         r->trips[a] = (Trip){first, first, (int)ceil_div(length % step, step / axis->unroll), axis->vector};
+        scope_begin(r->e);
         emit_loops(r, a + 1);
+        scope_end(r->e);
     }
     for (int64_t done = 0; peeled && done < axis->extent - length; done += axis->threads) {
         r->trips[a] = (Trip){index_constant(pool, done), index_constant(pool, done), 1, 1, .leftover = true};

@@ -257,7 +257,7 @@ static void unroll(Nest *nest, int64_t threads) {
                  elements * nest->work <= UNROLLED_WORK;
     int64_t room = whole ? HELD_ELEMENTS : depth(nest, vector);
     for (SweepAxis *axis = sweep->axes + sweep->axis_count; axis-- > sweep->axes;) {
-        int64_t steps = min64(room, axis_trips(axis));
+        int64_t steps = ceil_div(axis_trips(axis), ceil_div(axis_trips(axis), room)); /* of equal trips */
         axis->unroll *= (int)steps;
         room /= whole ? 1 : steps;
     }
