@@ -1,7 +1,5 @@
 #include "backend/stream.h"
 
-#include <math.h>
-
 typedef struct KnownTests {
     const KeyBlocks *blocks;
     const Index *query, *key;
@@ -29,11 +27,13 @@ static Value supply_test(Emitter *e, void *context, Instr *compare, int leaf, Co
 }
 
 Value emit_stream_logits(Emitter *e, const Stream *s, const KeyBlocks *clear, const Index *b,
-                         const Index *query, const Index *key, Type type, Value scores) {
+                         const Index *query, const Index *key, Type type, const Value *scores) {
     KnownTests known = {clear, query, key};
     Read read = stream_logits(&e->mapper, s, b, query, key);
     scope_begin(e);
-    emit_supply(e, s->scores, supply_value, emit_convert(e, scores, type, s->scores->shape->type));
+    for (const Stream *p = s; p; p = p->next)
+        emit_supply(e, p->scores, supply_value,
+                    emit_convert(e, scores[p != s], type, p->scores->shape->type));
     for (int i = 0; clear && i < clear->tests.count; i++)
         emit_supply(e, clear->tests.at[i].compare, supply_test, &known);
     Value logits =
@@ -41,8 +41,8 @@ Value emit_stream_logits(Emitter *e, const Stream *s, const KeyBlocks *clear, co
     scope_end(e);
     const Index *exists = index_below(e->pool, key, s->keys);
     if (!clear && !index_always(exists))
-        logits = emit_select(e, emit_condition(e, exists), logits, emit_number(e, type, -INFINITY));
-    return emit_splat(e, logits, value_lanes(scores));
+        logits = emit_select(e, emit_condition(e, exists), logits, emit_number(e, type, stream_neutral(s)));
+    return emit_splat(e, logits, value_lanes(*scores));
 }
 
 void emit_stream_result(Emitter *e, const Stream *s, const Index *b, const Index *query, const Index *w,

@@ -153,11 +153,8 @@ static void turn_channels_last(Instr *conv, Engine engine, Type input) {
     }
 }
 
-/* dot(x, convert(y)) => dot(x, y), for an f32 x and a bf16 y: tensor cores can do that exactly. */
-static bool narrow_dot(const PassContext *context, Instr *dot) {
-    if (dot->op != OP_DOT || dot->shape->type != TYPE_F32 || !context->target->has_mma ||
-        context->options->strict || context->options->cublas || contraction_flops(dot) < LEAST_FLOPS)
-        return false;
+bool narrow_dot(Instr *dot) {
+    if (dot->op != OP_DOT || dot->shape->type != TYPE_F32) return false;
     for (int i = 0; i < 2; i++) {
         Instr *y = dot->operands[i];
         if (y->op == OP_CONVERT && y->shape->type == TYPE_F32 && y->operands[0]->shape->type == TYPE_BF16 &&
@@ -169,10 +166,12 @@ static bool narrow_dot(const PassContext *context, Instr *dot) {
 
 static Status align_contractions(PassContext *context, Module *module) {
     if (!context->target->gpu) return OK;
+    bool narrows = context->target->has_mma && !context->options->strict && !context->options->cublas;
     FOR_EACH_COMPUTATION (computation, module) {
         const bool *streams = gpu_find_streams(context, computation, 0);
         FOR_EACH_INSTR (instr, computation) {
-            if (!op_has(instr->op, CONTRACTS) || streams[instr->id] || narrow_dot(context, instr)) continue;
+            if (!op_has(instr->op, CONTRACTS) || streams[instr->id]) continue;
+            if (narrows && contraction_flops(instr) >= LEAST_FLOPS && narrow_dot(instr)) continue;
             Type operand = instr->operands[0]->shape->type, input, sum;
             Engine engine = gpu_engine(context, instr, operand, instr->shape->type);
             if (engine == ENGINE_FMA || operand == TYPE_F64 ||

@@ -12,6 +12,7 @@ extern const Pass unroll_rotations_pass;
 extern const Pass sort_scatters_pass;
 extern const Pass split_sorts_pass;
 extern const Pass split_reductions_pass;
+extern const Pass chain_products_pass;
 extern const Pass align_contractions_pass;
 extern const Pass split_contractions_pass;
 extern const Pass fuse_pass;

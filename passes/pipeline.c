@@ -19,6 +19,7 @@ static const Pass *const pipeline[] = {
     &sort_scatters_pass,      /* before the passes that cut up what it builds */
     &split_sorts_pass,        /* those of the scatters too */
     &split_reductions_pass,   /* so that the parts fuse with their neighbours like any rows */
+    &chain_products_pass,     /* before anything is pinned, which would have to be stored */
     &align_contractions_pass, /* of the dots that are left */
     &split_contractions_pass, /* after, so that the runs share one copy */
     &fuse_pass,               /* decides what is stored */

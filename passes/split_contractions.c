@@ -143,7 +143,8 @@ static void split_sum(Instr *instr, Split split) {
 }
 
 static bool may_split(const PassContext *context, Instr *instr) {
-    if (!op_has(instr->op, CONTRACTS) || instr->shape->type == TYPE_PRED || attr_find(instr, ATTR_PIN) ||
+    if (!op_has(instr->op, CONTRACTS) || attr_is(instr, ATTR_PLACE, "scores") ||
+        instr->shape->type == TYPE_PRED || attr_find(instr, ATTR_PIN) ||
         attr_int(instr, ATTR_FEATURE_GROUP_COUNT, 1) * attr_int(instr, ATTR_BATCH_GROUP_COUNT, 1) > 1)
         return false;
     Stream stream;

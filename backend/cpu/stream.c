@@ -148,7 +148,7 @@ static void emit_logits(Emitter *e, const Nest *nest, const KeyBlocks *clear, co
     Spot spot = scores_at(e, nest, key.counter, in_panel);
     Value logits = emit_stream_logits(e, nest->s, clear, nest->b, query,
                                       emit_position(e, nest->first_key, key.counter, nest->s->keys), type,
-                                      spot_load(e, spot));
+                                      (Value[]){spot_load(e, spot)});
     spot_store(e, spot, logits);
     Value highest = local_get(e, maximum);
     local_set(e, maximum, emit_select(e, emit_compare(e, "GT", type, logits, highest), logits, highest));

@@ -94,6 +94,9 @@ typedef struct Product {
 Product product_create(Emitter *e, const Crew *crew, Worker worker, int rows, int columns);
 void product_clear(Emitter *e, const Product *p);
 Value *product_sums(const Product *p, int row_block, int column_block);
+/* These count the thread's own rows and columns, two in each block. */
+Value product_local(const Product *p, int row, int column);
+Value product_pair(Emitter *e, const Product *p, int row, int column_block);
 const Index *product_block_row(Emitter *e, const Product *p, int row_block); /* where the block starts */
 const Index *product_block_column(Emitter *e, const Product *p, int column_block);
 /* Quad g is holder g and holder g + 8 of a block's rows, and usually holds the rows of those numbers. */
@@ -106,6 +109,7 @@ const Index *product_column(Emitter *e, const Product *p, int column_block);    
 void product_add(Emitter *e, const Product *p, Operand lhs, Operand rhs);
 void product_set(Emitter *e, const Product *p, Operand lhs, Operand rhs);
 void product_add_sums(Emitter *e, const Product *p, const Product *lhs, Operand rhs);
+void product_add_pieces(Emitter *e, const Product *p, const Product *lhs, Operand rhs); /* without rounding */
 void product_finish(Emitter *e, const Product *p);
 bool product_is_async(const Product *p);
 /* Finishes all asynchronous work but the last begun. `p`, unless it is NULL, is then done. */
@@ -117,8 +121,9 @@ void product_round(Emitter *e, const Product *p);
 void fma_add(Emitter *e, const Product *p, Operand lhs, Operand rhs);
 void fma_add_sums(Emitter *e, const Product *p, const Product *lhs, Operand rhs);
 
-/* split.c: an f32 tile as fragments of bf16, by block of rows, step of k and piece. */
+/* split.c: an f32 tile, or sums, as fragments of bf16, by block of rows, step of k and piece. */
 Value *split_fragments(Emitter *e, const Product *p, Operand tile);
+Value *split_sums(Emitter *e, const Product *p);
 
 /* ---- drain.c ---- */
 

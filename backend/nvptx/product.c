@@ -29,6 +29,15 @@ Value *product_sums(const Product *p, int row_block, int column_block) {
     return p->sums + (ptrdiff_t)(row_block * p->column_blocks + column_block) * BLOCK_SUMS;
 }
 
+Value product_local(const Product *p, int row, int column) {
+    return product_sums(p, row / 2, column / 2)[row % 2 * 2 + column % 2];
+}
+
+Value product_pair(Emitter *e, const Product *p, int row, int column_block) {
+    const Value *pair = &product_sums(p, row / 2, column_block)[row % 2 * 2];
+    return emit_join(e, 2, (Value[]){local_get(e, pair[0]), local_get(e, pair[1])});
+}
+
 const Index *product_block_row(Emitter *e, const Product *p, int row_block) {
     const Index *place = index_mod(e->pool, p->worker.warp, p->crew->warps_m);
     return index_scale(e->pool, index_offset(e->pool, place, (int64_t)row_block * p->crew->warps_m),
@@ -327,4 +336,11 @@ void product_add_sums(Emitter *e, const Product *p, const Product *lhs, Operand 
         fma_add_sums(e, p, lhs, rhs);
     else
         add_on_tensor_cores(e, p, rounded_sums(e, lhs), rhs);
+}
+
+void product_add_pieces(Emitter *e, const Product *p, const Product *lhs, Operand rhs) {
+    if (p->crew->engine == ENGINE_FMA)
+        fma_add_sums(e, p, lhs, rhs);
+    else
+        add_on_tensor_cores(e, p, (Left){.fragments = split_sums(e, lhs), .pieces = SPLIT_PIECES}, rhs);
 }

@@ -17,14 +17,6 @@ int softmax_rows(const Softmax *s) {
     return 2 * s->scores.row_blocks;
 }
 
-static Value row_local(const Product *p, int row, int column) {
-    return product_sums(p, row / 2, column / 2)[row % 2 * 2 + column % 2];
-}
-
-Value softmax_score(const Softmax *s, int row, int column) {
-    return row_local(&s->scores, row, column);
-}
-
 static Value local_of(Emitter *e, Type type, double number) {
     Value local = emit_local(e, register_type(e, type, 1));
     local_set(e, local, emit_number(e, type, number));
@@ -52,15 +44,15 @@ static void update(Emitter *e, Value local, Op op, Type type, Value operand) {
 
 static void update_row(Emitter *e, const Product *p, int row, Op op, Value operand) {
     for (int column = 0; column < 2 * p->column_blocks; column++)
-        update(e, row_local(p, row, column), op, p->crew->sum, operand);
+        update(e, product_local(p, row, column), op, p->crew->sum, operand);
 }
 
-/* Over the thread's own columns, in several chains so that each op need not wait for the last. */
-static Value reduce_row(Emitter *e, const Product *p, int row, Op op) {
+/* In several chains, so that each op need not wait for the last. */
+Value reduce_row(Emitter *e, const Product *p, int row, Op op) {
     Value chains[CHAINS] = {0};
     int columns = 2 * p->column_blocks, count = columns < CHAINS ? 2 : CHAINS;
     for (int column = 0; column < columns; column++) {
-        Value value = local_get(e, row_local(p, row, column)), *chain = &chains[column % count];
+        Value value = local_get(e, product_local(p, row, column)), *chain = &chains[column % count];
         *chain = *chain ? emit_binary(e, op, p->crew->sum, *chain, value) : value;
     }
     for (int half = count / 2; half; half /= 2)
@@ -146,7 +138,7 @@ void softmax_weigh(Emitter *e, const Softmax *s) {
     if_end(e, &moves);
     for (int row = 0; row < softmax_rows(s); row++) {
         for (int column = 0; column < 2 * s->scores.column_blocks; column++) {
-            Value local = softmax_score(s, row, column);
+            Value local = product_local(&s->scores, row, column);
             local_set(
                 e, local,
                 weight_of(e, type, local_get(e, local), local_get(e, s->unit), local_get(e, pending[row])));

@@ -14,7 +14,6 @@ typedef struct Softmax {
 } Softmax;
 
 int softmax_rows(const Softmax *s);
-Value softmax_score(const Softmax *s, int row, int column);
 
 Softmax softmax_begin(Emitter *e, Product scores, Product mixed);
 void softmax_weigh(Emitter *e, const Softmax *s);         /* turns the logits into weights, in place */
@@ -22,5 +21,6 @@ void softmax_decay(Emitter *e, const Softmax *s);         /* before those weight
 void softmax_end(Emitter *e, const Softmax *s);           /* divides `mixed` by the sums */
 Value softmax_sum(Emitter *e, const Softmax *s, int row); /* over all its columns */
 
+Value reduce_row(Emitter *e, const Product *p, int row, Op op); /* over the thread's own columns */
 /* Over each run of `lanes` threads, a power of two. All of them get the result. */
 Value reduce_lanes(Emitter *e, Op op, Type type, Value value, int lanes);

@@ -45,3 +45,14 @@ Value *split_fragments(Emitter *e, const Product *p, Operand tile) {
     }
     return fragments;
 }
+
+Value *split_sums(Emitter *e, const Product *p) {
+    int pairs = p->row_blocks * p->column_blocks * 2;
+    Value *fragments = NEW_ARRAY(e->arena, Value, pairs * SPLIT_PIECES);
+    for (int n = 0; n < pairs; n++) {
+        int block = n / 2, word = n / FRAGMENT_WORDS * SPLIT_PIECES * FRAGMENT_WORDS + n % FRAGMENT_WORDS;
+        split_pair(e, product_pair(e, p, block / p->column_blocks * 2 + n % 2, block % p->column_blocks),
+                   fragments + word);
+    }
+    return fragments;
+}

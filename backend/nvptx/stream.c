@@ -1,6 +1,6 @@
 /* The stream kernel. A warp keeps 16 queries to itself: their scores against one block of keys, which become
  * the weights in place, their running maxima and sums, and their weighted values. While some warps are in the
- * softmax, others keep the tensor cores busy. */
+ * softmax, others keep the tensor cores busy. A chain goes the same way, without the softmax. */
 #include "backend/stream.h"
 #include "backend/nvptx/combine.h"
 
@@ -84,14 +84,17 @@ static void produce(Emitter *e, const void *context, const Queue *queues, Worker
     const GpuStream *plan = context;
     Value counter = counter_create(e);
     Job job = jobs_begin(e, plan);
-    Corner corners[STREAM_RINGS];
-    for (int i = 0; i < STREAM_RINGS; i++) corners[i] = feed_corner(e, plan->rings[i].feeds, job.batch);
-    corners[RING_Q].free = job.query;
-    queue_fill(e, &queues[RING_Q], worker, job.round, &corners[RING_Q]);
+    Corner corners[STREAM_RINGS][2];
+    for (int i = 0; i < plan->ring_count; i++)
+        for (int j = 0; j < plan->rings[i].feed_count; j++)
+            corners[i][j] = feed_corner(e, &plan->rings[i].feeds[j], job.batch);
+    corners[RING_Q][0].free = corners[RING_Q][1].free = job.query;
+    queue_fill(e, &queues[RING_Q], worker, job.round, corners[RING_Q]);
     Loop keys = loop_begin(e, job.blocks.first, job.blocks.end);
     const Index *step = next_step(e, plan, counter);
-    corners[RING_K].free = corners[RING_V].k = index_scale(e->pool, keys.counter, plan->keys);
-    for (int i = RING_K; i <= RING_V; i++) queue_fill(e, &queues[i], worker, step, &corners[i]);
+    corners[RING_K][0].free = corners[RING_K][1].free = corners[RING_V][0].k =
+        index_scale(e->pool, keys.counter, plan->keys);
+    for (int i = RING_K; i < plan->ring_count; i++) queue_fill(e, &queues[i], worker, step, corners[i]);
     loop_end(e, &keys);
     jobs_end(e, &job);
 }
@@ -101,31 +104,51 @@ typedef struct Visit {
     const Job *job;
     const Queue *queues;
     Worker worker;
-    Softmax softmax;
     Value counter;
+    int products;
+    Product scores[2], mixed; /* the first scores become the logits */
+    Softmax softmax;
 } Visit;
 
 static void scores_to_logits(Emitter *e, const Visit *v, const Index *block, const KeyBlocks *clear) {
     IndexPool *pool = e->pool;
     const Job *job = v->job;
-    const Softmax *s = &v->softmax;
-    const Product *p = &s->scores;
+    const Product *p = v->scores;
     bool only_scaled = clear && clear->scale > 0;
-    local_set(e, s->unit, emit_number(e, p->crew->sum, only_scaled ? clear->scale : 1));
-    for (int row = 0; row < softmax_rows(s) && !only_scaled; row++) {
+    if (v->softmax.unit)
+        local_set(e, v->softmax.unit, emit_number(e, p->crew->sum, only_scaled ? clear->scale : 1));
+    for (int row = 0; row < 2 * p->row_blocks && !only_scaled; row++) {
         const Index *query = index_add(pool, job->query, product_row(e, p, row / 2, row % 2));
         for (int j = 0; j < p->column_blocks; j++) {
             const Index *key = index_scale_add(pool, block, job->plan->keys, product_column(e, p, j));
-            Value locals[] = {softmax_score(s, row, 2 * j), softmax_score(s, row, 2 * j + 1)};
-            Value pair = emit_join(e, 2, (Value[]){local_get(e, locals[0]), local_get(e, locals[1])});
-            pair = emit_stream_logits(e, job->plan->stream, clear, job->batch, query,
-                                      index_add(pool, key, index_lane(pool, 2)), p->crew->sum, pair);
-            for (int i = 0; i < 2; i++) local_set(e, locals[i], emit_lanes(e, pair, i, 1));
+            Value pairs[2];
+            for (int i = 0; i < v->products; i++) pairs[i] = product_pair(e, &p[i], row, j);
+            Value pair = emit_stream_logits(e, job->plan->stream, clear, job->batch, query,
+                                            index_add(pool, key, index_lane(pool, 2)), p->crew->sum, pairs);
+            for (int i = 0; i < 2; i++)
+                local_set(e, product_local(p, row, 2 * j + i), emit_lanes(e, pair, i, 1));
         }
     }
 }
 
-static void weigh(Emitter *e, const Visit *v, const Index *block) {
+/* Within 2 ulp over the whole range. A correctly rounded quotient branches, and so would run one term at a
+ * time. */
+static Value supply_quotient(Emitter *e, void *context, Instr *divide, int leaf, Coord at,
+                             const Index *guard) {
+    (void)context, (void)leaf;
+    Type type = divide->shape->type;
+    Value sides[2], quotients[2];
+    for (int i = 0; i < 2; i++)
+        sides[i] = emit_splat(
+            e, emit_convert(e, emit_element(e, divide->operands[i], at, guard), type, TYPE_F32), 2);
+    for (int i = 0; i < 2; i++)
+        quotients[i] =
+            emit_intrinsic(e, "llvm.nvvm.div.full", 0, NULL, 2,
+                           (Value[]){emit_lanes(e, sides[0], i, 1), emit_lanes(e, sides[1], i, 1)});
+    return emit_convert(e, emit_join(e, 2, quotients), TYPE_F32, type);
+}
+
+static void make_logits(Emitter *e, const Visit *v, const Index *block) {
     IndexPool *pool = e->pool;
     const KeyBlocks *blocks = &v->job->blocks;
     const Index *clear = index_and(pool, index_test(pool, index_sub(pool, block, blocks->clear_first)),
@@ -139,31 +162,41 @@ static void weigh(Emitter *e, const Visit *v, const Index *block) {
         scores_to_logits(e, v, block, NULL);
         if_end(e, &branch);
     }
+}
+
+static void weigh(Emitter *e, const Visit *v, const Index *block) {
+    make_logits(e, v, block);
     softmax_weigh(e, &v->softmax);
 }
 
 static void begin_scores(Emitter *e, const Visit *v, const Index *step) {
     queue_wait(e, &v->queues[RING_K], step);
-    product_set(e, &v->softmax.scores, queue_operand(e, &v->queues[RING_Q], v->job->round, 0),
-                queue_operand(e, &v->queues[RING_K], step, 0));
+    for (int i = 0; i < v->products; i++)
+        product_set(e, &v->scores[i], queue_operand(e, &v->queues[RING_Q], v->job->round, i),
+                    queue_operand(e, &v->queues[RING_K], step, i));
+}
+
+static const Index *make_scores(Emitter *e, const Visit *v) {
+    const Index *step = next_step(e, v->job->plan, v->counter);
+    begin_scores(e, v, step);
+    for (int i = 0; i < v->products; i++) product_finish(e, &v->scores[i]);
+    queue_release(e, &v->queues[RING_K], v->worker, step);
+    return step;
 }
 
 static void begin_mixing(Emitter *e, const Visit *v, const Index *step) {
-    product_add_sums(e, &v->softmax.mixed, &v->softmax.scores, queue_operand(e, &v->queues[RING_V], step, 0));
+    product_add_sums(e, &v->mixed, v->scores, queue_operand(e, &v->queues[RING_V], step, 0));
 }
 
 static void end_mixing(Emitter *e, const Visit *v, const Index *step) {
-    product_finish(e, &v->softmax.mixed);
+    product_finish(e, &v->mixed);
     queue_release(e, &v->queues[RING_V], v->worker, step);
 }
 
 static const Index *weigh_block(Emitter *e, const Visit *v, const Index *block) {
-    const Index *step = next_step(e, v->job->plan, v->counter);
-    begin_scores(e, v, step);
-    product_finish(e, &v->softmax.scores);
-    queue_release(e, &v->queues[RING_K], v->worker, step);
+    const Index *step = make_scores(e, v);
     weigh(e, v, block);
-    product_round(e, &v->softmax.scores);
+    product_round(e, v->scores);
     queue_wait(e, &v->queues[RING_V], step);
     return step;
 }
@@ -189,13 +222,13 @@ static void visit_overlapped(Emitter *e, const Visit *v) {
     const Index *step = next_step(e, plan, v->counter), *previous = step_before(e, plan, step);
     begin_scores(e, v, step);
     begin_mixing(e, v, previous);
-    product_await_previous(e, &v->softmax.scores);
+    product_await_previous(e, v->scores);
     queue_release(e, &v->queues[RING_K], v->worker, step);
     weigh(e, v, keys.counter);
     /* This wait also ends a basic block; else ptxas would move the end of the mixing above the weighing. */
     queue_wait(e, &v->queues[RING_V], step);
     end_mixing(e, v, previous);
-    product_round(e, &v->softmax.scores);
+    product_round(e, v->scores);
     softmax_decay(e, &v->softmax);
     loop_end(e, &keys);
     const Index *last = step_before(e, plan, current_step(e, plan, v->counter));
@@ -211,22 +244,82 @@ static void store_results(Emitter *e, void *context, int count, Coord rows, Coor
                            columns[i], job->plan->drain.type, values[i]);
 }
 
+static void run_softmax(Emitter *e, Visit *v) {
+    const GpuStream *plan = v->job->plan;
+    v->softmax = softmax_begin(e, *v->scores, v->mixed);
+    (plan->overlaps ? visit_overlapped : visit_in_order)(e, v);
+    queue_release(e, &v->queues[RING_Q], v->worker, v->job->round);
+    if (plan->splits > 1) {
+        store_partials(e, plan, &v->softmax, v->job->split, v->job->batch, v->job->query);
+    } else {
+        softmax_end(e, &v->softmax);
+        emit_drain(e, &plan->drain, &v->mixed, store_results, (void *)v->job);
+    }
+}
+
+static void run_dot(Emitter *e, Visit *v) {
+    const GpuStream *plan = v->job->plan;
+    product_clear(e, &v->mixed);
+    Loop keys = loop_begin(e, v->job->blocks.first, v->job->blocks.end);
+    const Index *step = make_scores(e, v);
+    make_logits(e, v, keys.counter);
+    queue_wait(e, &v->queues[RING_V], step);
+    if (gpu_stream_pieces(plan->stream) > 1) {
+        product_add_pieces(e, &v->mixed, v->scores, queue_operand(e, &v->queues[RING_V], step, 0));
+    } else {
+        product_round(e, v->scores);
+        begin_mixing(e, v, step);
+    }
+    end_mixing(e, v, step);
+    loop_end(e, &keys);
+    queue_release(e, &v->queues[RING_Q], v->worker, v->job->round);
+    emit_drain(e, &plan->drain, &v->mixed, store_results, (void *)v->job);
+}
+
+/* Each thread keeps the totals of its own columns in the first column of `mixed`. */
+static void run_reduce(Emitter *e, Visit *v) {
+    IndexPool *pool = e->pool;
+    const Job *job = v->job;
+    const Stream *s = job->plan->stream;
+    Type type = job->plan->crew.sum;
+    Op op = stream_neutral(s) == 0 ? OP_ADD : OP_MAXIMUM;
+    int rows = 2 * v->mixed.row_blocks;
+    for (int row = 0; row < rows; row++)
+        local_set(e, product_local(&v->mixed, row, 0), emit_number(e, type, stream_neutral(s)));
+    Loop keys = loop_begin(e, job->blocks.first, job->blocks.end);
+    make_scores(e, v);
+    make_logits(e, v, keys.counter);
+    for (int row = 0; row < rows; row++) {
+        Value total = product_local(&v->mixed, row, 0);
+        local_set(e, total, emit_binary(e, op, type, local_get(e, total), reduce_row(e, v->scores, row, op)));
+    }
+    loop_end(e, &keys);
+    queue_release(e, &v->queues[RING_Q], v->worker, job->round);
+    for (int row = 0; row < rows; row++) {
+        Value total = reduce_lanes(e, op, type, local_get(e, product_local(&v->mixed, row, 0)), QUAD);
+        Branch leads =
+            if_begin(e, emit_condition(e, index_below(pool, index_mod(pool, v->worker.lane, QUAD), 1)));
+        emit_stream_result(e, s, job->batch,
+                           index_add(pool, job->query, product_row(e, &v->mixed, row / 2, row % 2)),
+                           index_constant(pool, 0), type, total);
+        if_end(e, &leads);
+    }
+}
+
 static void consume(Emitter *e, const void *context, const Queue *queues, Worker worker) {
     const GpuStream *plan = context;
+    const Stream *s = plan->stream;
     Value counter = counter_create(e);
     Job job = jobs_begin(e, plan);
-    Product scores = product_create(e, &plan->crew, worker, plan->queries, plan->keys);
-    Product mixed = product_create(e, &plan->crew, worker, plan->queries, plan->width);
-    Visit v = {&job, queues, worker, softmax_begin(e, scores, mixed), counter};
+    Visit v = {&job, queues, worker, counter, plan->rings[RING_K].feed_count};
+    for (int i = 0; i < v.products; i++)
+        v.scores[i] = product_create(e, &plan->crew, worker, plan->queries, plan->keys);
+    v.mixed = product_create(e, &plan->crew, worker, plan->queries, plan->width);
+    for (Instr *const *map = s->interior.at; s->is_chain && map < s->interior.at + s->interior.count; map++)
+        if ((*map)->op == OP_DIVIDE && type_accumulator((*map)->shape->type) == TYPE_F32)
+            emit_supply(e, *map, supply_quotient, NULL);
     queue_wait(e, &queues[RING_Q], job.round);
-    (plan->overlaps ? visit_overlapped : visit_in_order)(e, &v);
-    queue_release(e, &queues[RING_Q], worker, job.round);
-    if (plan->splits > 1) {
-        store_partials(e, plan, &v.softmax, job.split, job.batch, job.query);
-    } else {
-        softmax_end(e, &v.softmax);
-        emit_drain(e, &plan->drain, &mixed, store_results, &job);
-    }
+    (!s->is_chain ? run_softmax : s->hero->op == OP_DOT ? run_dot : run_reduce)(e, &v);
     jobs_end(e, &job);
 }
 
@@ -234,5 +327,5 @@ void emit_gpu_stream(Emitter *e) {
     GpuStream plan;
     Status status = gpu_stream_read(e->arena, e->target, e->fusion, &plan);
     if (status) fail(status);
-    emit_crew(e, &plan.crew, STREAM_RINGS, plan.rings, &plan, (Roles){NULL, produce, consume});
+    emit_crew(e, &plan.crew, plan.ring_count, plan.rings, &plan, (Roles){NULL, produce, consume});
 }

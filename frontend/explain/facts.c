@@ -143,6 +143,7 @@ static void add_plan(Text *out, const Instr *instr) {
 
 static double peak_flops(const Compilation *c, const Instr *instr) {
     const Instr *hero = instr->op == OP_FUSION ? fusion_hero(instr) : instr;
+    if (hero && attr_is(hero, ATTR_PLACE, "stream")) return c->target.matrix_flops_per_second;
     if (!hero || !op_has(hero->op, CONTRACTS)) return c->target.flops_per_second;
     Type type = hero->operands[0]->shape->type;
     if (c->target.gpu && type == TYPE_F32 && c->request.options.tf32)

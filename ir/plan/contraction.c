@@ -43,8 +43,11 @@ Contraction contraction_of(Instr *instr) {
     Contraction c = {instr, {.size = 1}, {.size = 1}, {.size = 1}, {.size = 1}};
     if (instr->op == OP_DOT)
         sort_dot_dims(&c);
-    else
+    else if (instr->op == OP_CONVOLUTION)
         sort_convolution_dims(&c);
+    else
+        for (int dim = 0; dim < instr->shape->rank; dim++)
+            axis_append(&c.m, (Digit){instr->shape->dims[dim], dim, 1});
     int64_t inner[MAX_RANK];
     int count = op_inner_dims(instr, inner);
     for (int dim = 0; dim < count; dim++) axis_append(&c.k, (Digit){inner[dim], dim, 1});

@@ -31,7 +31,7 @@ typedef struct Contraction {
     bool swapped; /* lhs is the instruction's second operand */
 } Contraction;
 
-Contraction contraction_of(Instr *instr);
+Contraction contraction_of(Instr *instr);              /* a reduce is one with only m and k */
 Contraction contraction_swapped(const Contraction *c); /* the transposed product: m and n trade places */
 /* A convolution whose input is dilated by s multiplies mostly holes. This moves the output's position modulo
  * s, its phase, into the batch, and leaves in k only the taps that meet elements. Other contractions are

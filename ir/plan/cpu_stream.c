@@ -78,7 +78,7 @@ void cpu_stream_derive(Arena *arena, const Target *target, const Instr *fusion, 
 Status cpu_stream_read(Arena *arena, const Target *target, const Instr *fusion, CpuStream *plan) {
     Ints tile = attr_ints(fusion, ATTR_TILE), unroll = attr_ints(fusion, ATTR_UNROLL);
     *plan = (CpuStream){0};
-    if (!stream_match(arena, fusion_hero(fusion), &plan->stream))
+    if (!stream_match(arena, fusion_hero(fusion), &plan->stream) || plan->stream.is_chain)
         return input_error(fusion->location, "'%s' does not hold a contraction, a softmax and a contraction",
                            fusion->name);
     if (!extents_within(tile, 2, MAX_TILE_EXTENT) || !extents_within(unroll, 2, MAX_REGISTER_TILE))

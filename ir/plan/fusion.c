@@ -21,6 +21,7 @@ FusionKind fusion_kind_around(const Instr *instr) {
     if (op_has(op, CONTRACTS))
         return attr_is(instr, ATTR_PLACE, "registers") || attr_find(instr, ATTR_ROWS) ? FUSION_ROWS
                                                                                       : FUSION_CONTRACT;
+    if (op == OP_REDUCE && attr_is(instr, ATTR_PLACE, "stream")) return FUSION_CONTRACT;
     if (op == OP_SCATTER) return FUSION_SCATTER;
     if (op_has(op, SORTS)) return FUSION_SORT;
     return op == OP_PREFIX ? FUSION_PREFIX : FUSION_ROWS;

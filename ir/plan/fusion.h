@@ -11,7 +11,7 @@
  *
  *   rows      maps and reductions over a tile of rows (rows.h)
  *   contract  one dot or convolution, its hero
- *   stream    contraction, softmax, contraction (stream.h); the hero is the second contraction
+ *   stream    contraction, softmax, contraction, or a chain (stream.h); the last of them is the hero
  *   scatter   one scatter      sort   one sort, topk or distribute      prefix   one prefix
  *
  * Any tree of maps may feed a hero. In a contract, stream or prefix fusion, maps may also follow it: each

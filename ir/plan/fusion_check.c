@@ -15,10 +15,15 @@ static bool is_computable(const Instr *instr) {
 static Status check_instructions(Arena *arena, const Instr *fusion) {
     FusionKind kind = fusion_kind(fusion), wanted = kind == FUSION_STREAM ? FUSION_CONTRACT : kind;
     int heroes_left = kind == FUSION_STREAM ? 2 : kind != FUSION_ROWS;
+    int scores = 0;
+    FOR_EACH_INSTR (instr, fusion_body(fusion)) scores += attr_is(instr, ATTR_PLACE, "scores");
+    heroes_left += kind == FUSION_STREAM && scores > 1;
     int *depths = NEW_ARRAY(arena, int, fusion_body(fusion)->id_limit);
     FOR_EACH_INSTR (instr, fusion_body(fusion)) {
         FusionKind around = fusion_kind_around(instr);
-        if (!is_computable(instr) || (around != FUSION_ROWS && (around != wanted || !heroes_left--)))
+        bool misplaced = instr->op == OP_REDUCE && around == FUSION_CONTRACT && kind != FUSION_STREAM;
+        if (!is_computable(instr) || misplaced ||
+            (around != FUSION_ROWS && (around != wanted || !heroes_left--)))
             return instr_error(instr, "cannot be in this %s fusion", fusion_kind_name(kind));
         bool is_stage = attr_find(instr, ATTR_ROWS);
         if (is_stage && (kind != FUSION_ROWS || instr->op == OP_PARAMETER || instr->op == OP_TUPLE ||

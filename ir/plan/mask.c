@@ -33,6 +33,7 @@ typedef struct Prover {
     bool complete;                                  /* nothing but the tests can hide a key */
     const Index *modest;                            /* what was read from data is; else nothing is proved */
     int visits;
+    bool sure; /* a finite fill hides as well as -inf does */
 } Prover;
 
 static Coord operand_coord(const Prover *p, const Instr *instr, int operand, Coord at) {
@@ -89,12 +90,13 @@ static const Index *integer_at(Prover *p, Instr *instr, Coord at) {
     return value;
 }
 
-/* Keeps the keys for which `stride * key + rest >= 0`. */
-static void narrow(IndexPool *pool, KeyRange *range, int64_t stride, const Index *rest) {
+/* Keeps the keys for which `stride * (key / run) + rest >= 0`. */
+static void narrow(IndexPool *pool, KeyRange *range, int64_t stride, int64_t run, const Index *rest) {
     if (stride < 0)
-        range->to = index_min(pool, range->to, index_offset(pool, index_div(pool, rest, -stride), 1));
+        range->to = index_min(pool, range->to,
+                              index_scale(pool, index_offset(pool, index_div(pool, rest, -stride), 1), run));
     else
-        range->from = index_max(pool, range->from, index_scale(pool, index_div(pool, rest, stride), -1));
+        range->from = index_max(pool, range->from, index_scale(pool, index_div(pool, rest, stride), -run));
 }
 
 /* A bound on `a` over the block's queries, from above or below. Heads that share their keys are counted among
@@ -124,15 +126,27 @@ static const Index *extreme(const Prover *p, const Index *a, bool upper) {
     }
 }
 
+/* The margin must be linear in the keys, or else in their first digit alone: a chain may sum over grouped
+ * heads too. */
 static bool add_margin(Prover *p, const Index *margin, bool finite) {
     IndexPool *pool = p->pool;
-    int64_t key_stride;
-    if (!index_stride(margin, p->blocks->key, &key_stride) || !key_stride) return false;
-    const Index *rest = index_scale_add(pool, p->blocks->key, -key_stride, margin);
+    const Index *key = p->blocks->key;
+    int64_t key_stride, run = 1;
+    if (!index_stride(margin, key, &key_stride)) {
+        int64_t first = p->stream->second.k.digits[0].extent;
+        run = p->stream->keys / first;
+        const Index *within = index_variable(pool, "within", 0, run - 1, NULL);
+        key = index_variable(pool, "run", 0, first - 1, NULL);
+        margin = index_substitute(pool, margin, p->blocks->key, index_scale_add(pool, key, run, within));
+        if ((run > 1 && index_depends_on(margin, within)) || !index_stride(margin, key, &key_stride))
+            return false;
+    }
+    if (!key_stride) return false;
+    const Index *rest = index_scale_add(pool, key, -key_stride, margin);
     const Index *most = extreme(p, rest, true), *least = extreme(p, rest, false);
-    narrow(pool, &p->by_all, key_stride, least);
-    narrow(pool, &p->by_any, key_stride, most);
-    if (!finite) narrow(pool, &p->by_any_despite_finite, key_stride, most);
+    narrow(pool, &p->by_all, key_stride, run, least);
+    narrow(pool, &p->by_any, key_stride, run, most);
+    if (!finite) narrow(pool, &p->by_any_despite_finite, key_stride, run, most);
     return true;
 }
 
@@ -234,12 +248,34 @@ static void find_masks(Prover *p, Instr *term, Coord at, double scale) {
         }
         if (op == OP_SELECT && splat_value(term->operands[2 - i], &constant) &&
             constant * scale <= HIDING_FILL) {
-            require(p, term->operands[0], at, i == 0, isfinite(constant));
+            require(p, term->operands[0], at, i == 0, isfinite(constant) && !p->sure);
             find_masks(p, term->operands[1 + i], at, scale);
             return;
         }
     }
     p->complete &= op == OP_ADD;
+}
+
+/* Looks for masks in a factor of a chain's terms: where they hide a key, it is zero. The shift under an
+ * exponential may be anything, so a finite fill proves that only for `place=weights`. */
+static void find_zeros(Prover *p, Instr *factor, Coord at) {
+    double constant;
+    Op op = ++p->visits > MAX_VISITS || !type_is_float(factor->shape->type) ? OP_COUNT : factor->op;
+    if (op == OP_COUNT) return;
+    if (op_has(op, VIEW) || op == OP_CONVERT || op == OP_NEGATE || op == OP_MULTIPLY || op == OP_DIVIDE)
+        for (int i = 0; i < (op == OP_MULTIPLY ? 2 : 1); i++)
+            find_zeros(p, factor->operands[i], operand_coord(p, factor, i, at));
+    for (int i = 0; i < 2 && op == OP_SELECT; i++) {
+        if (!splat_value(factor->operands[2 - i], &constant) || constant != 0) continue;
+        require(p, factor->operands[0], at, i == 0, false);
+        find_zeros(p, factor->operands[1 + i], at);
+        return;
+    }
+    if (op != OP_EXP) return;
+    Instr *power = factor->operands[0];
+    while (power->op == OP_CONVERT && type_bits(power->shape->type) >= 16) power = power->operands[0];
+    p->sure = attr_is(factor, ATTR_PLACE, "weights");
+    find_masks(p, power->op == OP_SUBTRACT ? power->operands[0] : power, at, 1);
 }
 
 /* Where every select on the way from the scores is a mask that lets the key through. */
@@ -271,15 +307,21 @@ KeyBlocks stream_key_blocks(const Mapper *mapper, const Stream *s, const Index *
     const Index *last_query = index_offset(pool, first_query, min64(block_queries, s->queries) - 1);
     Prover p = {
         mapper, pool, s, &blocks, first_query, last_query, all, all, all, true, index_constant(pool, 1)};
-    find_masks(&p, s->logits, stream_logits(mapper, s, b, blocks.query, blocks.key).at, 1);
+    Coord at = stream_logits(mapper, s, b, blocks.query, blocks.key).at;
+    p.complete = stream_neutral(s) != 0;
+    if (p.complete)
+        find_masks(&p, s->logits, at, 1);
+    else
+        find_zeros(&p, s->logits, at);
 
     KeyRange seen = p.by_any_despite_finite;
+    blocks.share_a_key = index_constant(pool, 0);
     if (p.complete) {
-        blocks.scale = plain_scale(s);
-        const Index *share_a_key =
+        blocks.scale = s->is_chain ? 0 : plain_scale(s);
+        blocks.share_a_key =
             index_test(pool, index_offset(pool, index_sub(pool, p.by_all.to, p.by_all.from), -1));
-        seen.from = index_choose(pool, share_a_key, p.by_any.from, seen.from);
-        seen.to = index_choose(pool, share_a_key, p.by_any.to, seen.to);
+        seen.from = index_choose(pool, blocks.share_a_key, p.by_any.from, seen.from);
+        seen.to = index_choose(pool, blocks.share_a_key, p.by_any.to, seen.to);
     }
     seen.from = index_product(pool, p.modest, seen.from);
     seen.to = index_choose(pool, p.modest, seen.to, all.to);

@@ -23,13 +23,17 @@ typedef struct Matcher {
     Stream *stream;
     Position batch, query, key; /* of variables */
     int visits;
+    const Instr *known; /* of a chain's two products, the one that was found first */
+    unsigned batched;   /* a bit for each digit of the queries that the keys depend on */
 } Matcher;
 
 static bool is_wide_float(Type type) {
     return type_is_float(type) && type_bits(type) >= 16;
 }
 
+/* For a value that every wide float holds. */
 static bool is_splat_of(const Instr *instr, double value) {
+    if (instr->op == OP_CONVERT && is_wide_float(instr->shape->type)) instr = instr->operands[0];
     const void *element = instr_splat(instr);
     return element && element_to_double(instr->shape->type, element) == value;
 }
@@ -172,11 +176,21 @@ static bool match_late_division(Matcher *m, Element exp) {
     return false;
 }
 
-/* Gives the logits, if the hero's lhs is their softmax. */
+/* Gives the logits, if `exp` is the exponential of them less their maximum. */
+static bool match_shift(Matcher *m, Element exp, Element *logits) {
+    Stream *s = m->stream;
+    Element shifted = skip_passing(m, descend(m, exp, 0, &s->to_logits), false, &s->to_logits);
+    if (shifted.instr->op != OP_SUBTRACT) return false;
+    *logits = descend(m, shifted, 0, &s->to_logits);
+    /* The converts before the subtraction stay part of the logits, so that they round as written. */
+    Element bare = skip_passing(m, *logits, false, NULL);
+    return match_reduction(m, operand_of(&m->mapper, shifted, 1), OP_MAXIMUM, -INFINITY, bare) != NULL;
+}
+
+/* Moves from the hero's lhs to the logits, if it is their softmax. */
 static bool match_softmax(Matcher *m, Element *logits) {
     Stream *s = m->stream;
-    Element weights = {contraction_operand(&s->second, LHS),
-                       contraction_read(&m->mapper, &s->second, LHS, m->batch, m->query, m->key).at};
+    Element weights = *logits;
     Element scaled = skip_passing(m, weights, false, &s->to_logits), exp = scaled;
     if (scaled.instr->op == OP_EXP) {
         if (!match_late_division(m, exp)) return false;
@@ -185,12 +199,7 @@ static bool match_softmax(Matcher *m, Element *logits) {
         exp = skip_passing(m, descend(m, scaled, numerator, &s->to_logits), false, &s->to_logits);
         if (!match_division(m, scaled, numerator, exp)) return false;
     }
-    Element shifted = skip_passing(m, descend(m, exp, 0, &s->to_logits), false, &s->to_logits);
-    if (shifted.instr->op != OP_SUBTRACT) return false;
-    *logits = descend(m, shifted, 0, &s->to_logits);
-    /* The converts before the subtraction stay part of the logits, so that they round as written. */
-    Element bare = skip_passing(m, *logits, false, NULL);
-    return match_reduction(m, operand_of(&m->mapper, shifted, 1), OP_MAXIMUM, -INFINITY, bare) != NULL;
+    return match_shift(m, exp, logits);
 }
 
 static bool keeps_position(const Instr *instr) {
@@ -202,7 +211,8 @@ static bool keeps_position(const Instr *instr) {
 static bool reaches_scores(Matcher *m, Element x, Element *scores) {
     Stream *s = m->stream;
     if (++m->visits > MAX_VISITS) return false;
-    if (x.instr->op == OP_DOT && !scores->instr) *scores = x;
+    bool eligible = !s->is_chain || (attr_is(x.instr, ATTR_PLACE, "scores") && x.instr != m->known);
+    if (x.instr->op == OP_DOT && eligible && !scores->instr) *scores = x;
     bool reaches = x.instr == scores->instr;
     if (reaches && !same_element(m, x, *scores)) m->visits = MAX_VISITS + 1;
     for (int i = 0; keeps_position(x.instr) && i < x.instr->operand_count; i++) {
@@ -215,9 +225,10 @@ static bool reaches_scores(Matcher *m, Element x, Element *scores) {
     return reaches;
 }
 
-/* Tells queries from keys. Digits of the queries that the keys depend on belong to the batch. */
+/* Tells queries from keys. */
 static bool match_sides(Matcher *m, Element scores) {
     Stream *s = m->stream;
+    s->scores = scores.instr;
     int64_t inner[MAX_RANK];
     int count = op_inner_dims(scores.instr, inner);
     Coord depth = coord_variables(m->mapper.pool, (Ints){count, inner});
@@ -233,19 +244,21 @@ static bool match_sides(Matcher *m, Element scores) {
     s->k = scores.instr->operands[!s->q_operand];
     s->depth = 1;
     for (int i = 0; i < count; i++) s->depth *= inner[i];
-
-    Axis *queries = &s->second.m;
-    for (int i = queries->count - 1; i >= 0; i--)
-        if (coord_uses(at[!s->q_operand], s->k->shape->rank, m->query.digits[i]))
-            axis_append(&s->second.batch, axis_remove(queries, i));
+    for (int i = 0; i < s->second.m.count; i++)
+        if (coord_uses(at[!s->q_operand], s->k->shape->rank, m->query.digits[i])) m->batched |= 1U << i;
     return true;
+}
+
+static int longest_digit(const Axis *axis) {
+    int longest = 0;
+    for (int i = 0; i < axis->count; i++)
+        if (axis->digits[i].extent > axis->digits[longest].extent) longest = i;
+    return longest;
 }
 
 /* Masks are linear in one digit of the queries, not in several run together, as grouped heads would be. */
 static void keep_one_query_digit(Contraction *second) {
-    int longest = 0;
-    for (int i = 0; i < second->m.count; i++)
-        if (second->m.digits[i].extent > second->m.digits[longest].extent) longest = i;
+    int longest = longest_digit(&second->m);
     if (!second->m.count || second->m.digits[longest].extent < ENOUGH_QUERIES) return;
     for (int i = second->m.count - 1; i >= 0; i--)
         if (i != longest) axis_append(&second->batch, axis_remove(&second->m, i));
@@ -261,41 +274,114 @@ static bool is_private(const Stream *s) {
     return !contains(&s->interior, s->v);
 }
 
-static bool match_weights(Arena *arena, Arena *scratch, Contraction second, Stream *s) {
-    IndexPool *pool = index_pool_create(scratch);
-    *s = (Stream){.hero = second.instr, .output = second.instr, .second = second};
-    Matcher m = {arena,
-                 {pool},
-                 s,
-                 variables(pool, &second.batch),
-                 variables(pool, &second.m),
-                 variables(pool, &second.k)};
-    Element logits, scores = {0};
-    if (!match_softmax(&m, &logits) || !reaches_scores(&m, logits, &scores) || m.visits > MAX_VISITS)
-        return false;
-    s->logits = logits.instr;
-    s->scores = scores.instr;
-    s->v = contraction_operand(&second, RHS);
-    if (!is_private(s) || !match_sides(&m, scores)) return false;
+/* Digits of the queries that the keys depend on belong to the batch. */
+static void settle_axes(const Matcher *m, Stream *s) {
+    for (int i = s->second.m.count - 1; i >= 0; i--)
+        if (m->batched >> i & 1) axis_append(&s->second.batch, axis_remove(&s->second.m, i));
     keep_one_query_digit(&s->second);
+    /* So that a mask hides whole blocks of keys, their longest digit goes first. */
+    for (int i = longest_digit(&s->second.k); s->is_chain && i > 0; i--)
+        axis_append(&s->second.k, axis_remove(&s->second.k, 0));
     s->batch = s->second.batch.size;
     s->queries = s->second.m.size;
     s->keys = s->second.k.size;
     s->width = s->second.n.size;
+}
+
+static bool match_product(Matcher *m, Element logits) {
+    Element scores = {0};
+    m->stream->to_scores = (Path){0};
+    return reaches_scores(m, logits, &scores) && m->visits <= MAX_VISITS && match_sides(m, scores);
+}
+
+/* Gives the hero's lhs. */
+static Element begin_match(Matcher *m, Arena *arena, IndexPool *pool, Contraction second, Stream *s) {
+    *s = (Stream){.hero = second.instr, .output = second.instr, .second = second};
+    *m = (Matcher){arena,
+                   {pool},
+                   s,
+                   variables(pool, &second.batch),
+                   variables(pool, &second.m),
+                   variables(pool, &second.k)};
+    return (Element){contraction_operand(&second, LHS),
+                     contraction_read(&m->mapper, &second, LHS, m->batch, m->query, m->key).at};
+}
+
+static bool match_weights(Arena *arena, Arena *scratch, Contraction second, bool is_chain, Stream *s) {
+    Matcher m;
+    Element logits = begin_match(&m, arena, index_pool_create(scratch), second, s);
+    s->is_chain = is_chain;
+    if ((!is_chain && !match_softmax(&m, &logits)) || !match_product(&m, logits)) return false;
+    s->logits = logits.instr;
+    s->v = contraction_operand(&second, RHS);
+    Stream first = *s;
+    m.known = s->scores;
+    m.visits = 0;
+    if (is_chain && match_product(&m, logits)) {
+        Stream *other = arena_copy(arena, &first, 1, sizeof first);
+        settle_axes(&m, other);
+        s->next = other;
+    } else if (s->interior.count == first.interior.count && m.visits <= MAX_VISITS) {
+        *s = first;
+    } else {
+        return false; /* a second product is there, but does not suit */
+    }
+    settle_axes(&m, s);
     return true;
 }
 
-bool stream_match(Arena *arena, Instr *dot, Stream *stream) {
-    if (dot->op != OP_DOT || !is_wide_float(dot->shape->type)) return false;
+static bool match_either_side(Arena *arena, Instr *hero, bool is_chain, Stream *stream) {
     bool found = false;
-    for (int operand = 0; operand < 2 && !found; operand++) {
-        if (!may_be_weights(dot->operands[operand])) continue;
-        Contraction second = contraction_of(dot);
+    for (int operand = 0; operand < (hero->op == OP_DOT ? 2 : 1) && !found; operand++) {
+        if (!is_chain && !may_be_weights(hero->operands[operand])) continue;
+        Contraction second = contraction_of(hero);
         Arena *scratch = arena_child(arena);
-        found = match_weights(arena, scratch, operand ? contraction_swapped(&second) : second, stream);
+        found =
+            match_weights(arena, scratch, operand ? contraction_swapped(&second) : second, is_chain, stream);
         arena_destroy(scratch);
     }
     return found;
+}
+
+static Op hero_reducer(const Instr *hero) {
+    return hero->op == OP_DOT ? OP_ADD : reducer_op(attr_callee(hero, ATTR_TO_APPLY));
+}
+
+static bool ends_chain(const Instr *hero) {
+    if (hero->op != OP_REDUCE || hero->operand_count != 2) return hero->op == OP_DOT;
+    Op op = hero_reducer(hero);
+    return (op == OP_ADD || op == OP_MAXIMUM) && is_splat_of(hero->operands[1], op == OP_ADD ? 0 : -INFINITY);
+}
+
+bool stream_match_shared(Arena *arena, Instr *dot, Stream *stream) {
+    return dot->op == OP_DOT && is_wide_float(dot->shape->type) &&
+           match_either_side(arena, dot, false, stream);
+}
+
+bool stream_match(Arena *arena, Instr *hero, Stream *stream) {
+    bool found = attr_is(hero, ATTR_PLACE, "stream") ? is_wide_float(hero->shape->type) && ends_chain(hero) &&
+                                                           match_either_side(arena, hero, true, stream)
+                                                     : stream_match_shared(arena, hero, stream);
+    return found && is_private(stream);
+}
+
+Instr *stream_sure_weights(Arena *arena, Instr *reduce) {
+    if (reduce->op != OP_REDUCE || reduce->operand_count != 2) return NULL;
+    IndexPool *pool = index_pool_create(arena);
+    Matcher m;
+    Stream s;
+    Element logits, exp = begin_match(&m, arena, pool, contraction_of(reduce), &s);
+    exp = skip_passing(&m, exp, false, &s.to_logits);
+    if (exp.instr->op != OP_EXP || !match_shift(&m, exp, &logits) || !match_product(&m, logits)) return NULL;
+    s.logits = logits.instr;
+    settle_axes(&m, &s);
+    Coord row = coord_variables(pool, INTS(s.batch, s.queries));
+    const Index *sees = stream_key_blocks(&m.mapper, &s, row[0], row[1], 1, 1).share_a_key;
+    return index_always(sees) ? exp.instr : NULL;
+}
+
+double stream_neutral(const Stream *s) {
+    return s->is_chain && hero_reducer(s->hero) == OP_ADD ? 0 : -INFINITY;
 }
 
 static Coord follow(const Mapper *mapper, const Path *path, Coord at) {
@@ -340,6 +426,6 @@ Read stream_result(const Mapper *mapper, const Stream *s, const Index *b, const 
 
 bool stream_supported(const Target *target, const Stream *stream) {
     if (target->gpu) return gpu_stream_supported(stream) && !gpu_stream_starves(stream);
-    return type_is_float(stream->scores->shape->type) && type_is_float(stream->hero->shape->type) &&
-           stream->depth <= 512 && stream->width <= 512;
+    return !stream->is_chain && type_is_float(stream->scores->shape->type) &&
+           type_is_float(stream->hero->shape->type) && stream->depth <= 512 && stream->width <= 512;
 }

@@ -5,7 +5,11 @@
  *   logits(b, q, k) = any tree of maps over scores(b, q, k) and other inputs
  *   result(b, q, w) = sum over k of softmax_k(logits(b, q, .)) * values(b, k, w)
  *
- * A kernel keeps a running maximum and sum for each query. It must guard a running maximum of -inf. */
+ * A kernel keeps a running maximum and sum for each query. It must guard a running maximum of -inf.
+ *
+ * A chain is a stream without the softmax, which only a GPU runs. Its hero has `place=stream`, and takes the
+ * logits as they are: it is a dot, or their sum or maximum over the keys. The logits may be made from two
+ * products, which have `place=scores`. */
 #pragma once
 
 #include "ir/plan/contraction.h"
@@ -20,7 +24,7 @@ typedef struct Step {
 typedef LIST(Step) Path;
 
 typedef struct Stream {
-    Instr *hero;   /* the second dot */
+    Instr *hero;   /* the second dot, or a chain's reduce */
     Instr *scores; /* the first dot */
     Instr *logits;
     Instr *output;   /* the hero, or the division by the sum where that follows the hero */
@@ -35,10 +39,21 @@ typedef struct Stream {
     int q_operand;      /* of `scores` */
     Path to_logits;     /* from the hero's weights */
     Path to_scores;     /* from the logits */
+
+    bool is_chain;
+    const struct Stream
+        *next; /* the same chain, with `scores`, `q`, `k` and `depth` of its other product; or NULL */
 } Stream;
 
-/* Whether `dot` is the second contraction of a stream. Works before fusion and inside a fusion's body. */
-bool stream_match(Arena *arena, Instr *dot, Stream *stream);
+/* Whether `hero` is the hero of a stream. Works before fusion and inside a fusion's body. */
+bool stream_match(Arena *arena, Instr *hero, Stream *stream);
+/* Whether it ends a softmax that would be a stream if nothing else used its interior. */
+bool stream_match_shared(Arena *arena, Instr *dot, Stream *stream);
+/* If the reduce takes exp(logits - their maximum), and no mask hides a whole row: that exponential. It is
+ * then zero under a mask's finite fill, as it is under -inf. In a chain, `place=weights` says so. */
+Instr *stream_sure_weights(Arena *arena, Instr *reduce);
+/* The logit of a key that plays no part. */
+double stream_neutral(const Stream *stream);
 /* Whether the target has a kernel for it that is worth using. */
 bool stream_supported(const Target *target, const Stream *stream);
 
@@ -64,6 +79,7 @@ typedef struct KeyBlocks {
     LIST(MaskTest) tests;
     double
         scale; /* if the logits of clear blocks are just f32 scores times a positive number, that; else 0 */
+    const Index *share_a_key; /* the condition that there is one which all the queries are known to see */
     const Index *query, *key; /* variables */
 } KeyBlocks;
 

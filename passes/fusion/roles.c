@@ -47,19 +47,20 @@ static Role fixed_role(const Graph *graph, const Instr *instr) {
     }
 }
 
-static void find_stream(Graph *graph, Instr *dot) {
+static bool find_stream(Graph *graph, Instr *hero) {
     Stream stream;
-    if (graph->options->strict || !stream_match(graph->arena, dot, &stream) ||
+    if (graph->options->strict || !stream_match(graph->arena, hero, &stream) ||
         !stream_supported(graph->target, &stream))
-        return;
+        return false;
     for (int i = 0; i < stream.interior.count; i++) {
         const Instr *instr = stream.interior.at[i];
         const Node *node = node_of(graph, instr);
-        if (node->in_stream || node->kind == FUSION_STREAM || attr_find(instr, ATTR_PIN)) return;
+        if (node->in_stream || node->kind == FUSION_STREAM || attr_find(instr, ATTR_PIN)) return false;
     }
     for (int i = 0; i < stream.interior.count; i++)
         *node_of(graph, stream.interior.at[i]) = (Node){.role = ROLE_INLINED, .in_stream = true};
     *node_of(graph, stream.output) = (Node){.role = ROLE_STAGE, .kind = FUSION_STREAM};
+    return true;
 }
 
 static bool is_made_from(const Graph *graph, const Instr *value, const Instr *input) {
@@ -192,7 +193,11 @@ void assign_roles(Graph *graph) {
         node_of(graph, instr)->kind = fusion_kind_around(instr);
     }
     FOR_EACH_INSTR (instr, graph->computation) {
-        if (instr->op == OP_DOT && !node_of(graph, instr)->in_stream) find_stream(graph, instr);
+        Node *node = node_of(graph, instr);
+        if (node->kind != FUSION_CONTRACT || node->in_stream || find_stream(graph, instr)) continue;
+        if (attr_is(instr, ATTR_PLACE, "stream"))
+            attr_remove(instr, ATTR_PLACE); /* it ends no chain after all */
+        node->kind = fusion_kind_around(instr);
     }
     set_library_dots_apart(graph);
     store_value(graph, graph->computation->root, "it is a result");

@@ -71,7 +71,7 @@ static Demand pass_on(const Graph *graph, Demand demand, Instr *instr, int opera
     }
     demand.path = extend_path(demand.path, instr, instr->op == OP_REDUCE ? 0 : operand);
     demand.rearranged = true;
-    if (fusion_kind_around(instr) == FUSION_CONTRACT) {
+    if (fusion_kind_around(instr) == FUSION_CONTRACT && instr->op != OP_REDUCE) {
         demand.evaluations = contraction_reads(graph, instr, operand);
         demand.contraction = instr;
     } else if (instr->op == OP_SCATTER && operand == instr->operand_count / 2) {

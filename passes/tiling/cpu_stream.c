@@ -33,7 +33,7 @@ Status tile_cpu_stream(PassContext *context, Instr *fusion) {
     const Target *target = context->target;
     CpuStream plan = {0};
     const Stream *s = &plan.stream;
-    if (!stream_match(context->scratch, fusion_hero(fusion), &plan.stream))
+    if (!stream_match(context->scratch, fusion_hero(fusion), &plan.stream) || s->is_chain)
         return OK; /* the plan's reader says so */
     int lanes = target->vector_bytes / type_bytes(cpu_stream_type(s));
     choose_registers(target, lanes, &plan);

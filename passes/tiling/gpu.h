@@ -25,6 +25,10 @@ int64_t gpu_scratch_share(const Target *target, int residents);
  * are. */
 bool *gpu_find_streams(const PassContext *context, Computation *computation, int64_t fewest_keys);
 
+/* dot(x, convert(y)) => dot(x, y), for an f32 x and a bf16 y: tensor cores can do that exactly. Tells whether
+ * the operands now differ in type. */
+bool narrow_dot(Instr *dot);
+
 /* The time that a grid of so many blocks takes to draw the bytes from memory. */
 double gpu_memory_seconds(const Target *target, double bytes, double blocks);
 

@@ -30,16 +30,20 @@ typedef struct Problem {
 } Problem;
 
 static int64_t scratch_bytes(const Problem *p, Candidate c, int stages, bool resident) {
-    int64_t q_row = round_up(p->stream->depth * type_bytes(p->input), PANEL_BYTES);
+    int64_t q_row = 0;
+    for (const Stream *s = p->stream; s; s = s->next)
+        q_row += round_up(s->depth * type_bytes(p->input), PANEL_BYTES);
     int64_t v_row = round_up(p->stream->width * type_bytes(p->input), PANEL_BYTES);
     int64_t bytes = gpu_stream_query_stages(p->target, c.queries * q_row, resident) * c.queries * q_row;
     bytes += stages * (c.keys * (q_row + v_row) + (int64_t)STREAM_RINGS * 2 * BARRIER_BYTES);
     return bytes + (resident ? c.queries / BLOCK_ROWS * DRAIN_BYTES : 0);
 }
 
-/* A thread holds half a row of scores and of results. */
+/* A thread holds half a row of each product and of the results, and the pieces of weights that are split. */
 static int64_t sum_registers(const Problem *p, Candidate c) {
-    return (c.keys + p->stream->width) / 2 * type_bytes(p->sum) / 4;
+    const Stream *s = p->stream;
+    int pieces = gpu_stream_pieces(s) > 1 ? c.keys * SPLIT_PIECES / 2 : 0;
+    return (c.keys * (s->next ? 2 : 1) + pieces + s->width) / 2 * type_bytes(p->sum) / 4;
 }
 
 /* Only wgmma needs few registers besides. */
@@ -97,7 +101,7 @@ static int64_t best_splits(const Problem *p, const GpuStream *plan) {
     Candidate c = {plan->queries, plan->keys};
     int64_t key_blocks = ceil_div(p->stream->keys, c.keys);
     int64_t most = min64(min64(p->target->processors / plan->tiles, key_blocks), MAX_SPLITS);
-    if (most < 2) return 1;
+    if (most < 2 || p->stream->is_chain) return 1;
     int64_t splits = ceil_div(key_blocks, ceil_div(key_blocks, most));
     return seconds_when_split(p, c, splits) < WORTHWHILE * seconds_when_split(p, c, 1) ? splits : 1;
 }
@@ -114,7 +118,7 @@ static int settle_producers(const Problem *p, Instr *fusion, const GpuStream *pl
     Candidate c = {plan->queries, plan->keys};
     int consumers = crew_consumers(&plan->crew), residents = 1;
     bool bulk = true, computes = false;
-    for (int i = 0; i < STREAM_RINGS; i++) {
+    for (int i = 0; i < plan->ring_count; i++) {
         bulk &= ring_is_bulk(&plan->rings[i]);
         computes |= i != RING_Q && plan->rings[i].feeds->copy == COPY_COMPUTE;
     }
@@ -141,7 +145,8 @@ static void settle_grid(Arena *arena, const Problem *p, Instr *fusion, const Gpu
                              gpu_scratch_share(p->target, residents))
         stages--;
     settle_int(fusion, ATTR_STAGES, stages);
-    if (p->engine == ENGINE_WGMMA && key_blocks > 1 && attr_int(fusion, ATTR_STAGES, 1) > 1)
+    if (p->engine == ENGINE_WGMMA && !p->stream->is_chain && key_blocks > 1 &&
+        attr_int(fusion, ATTR_STAGES, 1) > 1)
         settle_int(fusion, ATTR_OVERLAP, true);
 }
 
@@ -169,6 +174,6 @@ Status tile_gpu_stream(PassContext *context, Instr *fusion) {
     }
     settle_grid(arena, &p, fusion, &plan);
     TRY(gpu_stream_read(arena, context->target, fusion, &plan));
-    gpu_settle_feeds(arena, fusion, STREAM_RINGS, plan.rings);
+    gpu_settle_feeds(arena, fusion, plan.ring_count, plan.rings);
     return OK;
 }

@@ -18,8 +18,9 @@ enum { PARTIALS_AT_ONCE = 8, MAX_SPLITS = PARTIALS_AT_ONCE * WARP_THREADS };
 typedef struct GpuStream {
     const Stream *stream;
     Crew crew;
-    int queries, keys, depth, width; /* of a tile; the last two cover the whole of theirs */
-    Ring rings[STREAM_RINGS];
+    int queries, keys, width; /* of a tile, which covers the whole width */
+    int ring_count;           /* a reduce has no values */
+    Ring rings[STREAM_RINGS]; /* those of queries and keys have a feed for each product */
     Drain drain;
     int group;
     bool overlaps;
@@ -30,6 +31,7 @@ typedef struct GpuStream {
 
 /* The type that both contractions' operands are brought to. */
 Type gpu_stream_operand_type(const Stream *stream);
+int gpu_stream_pieces(const Stream *stream); /* into which the hero's lhs is split */
 bool gpu_stream_supported(const Stream *stream);
 /* One warp would do a block's multiply-adds, for scores that are small enough to store. */
 bool gpu_stream_starves(const Stream *stream);
