@@ -101,6 +101,21 @@ def test_training_keeps_no_scores_and_skips_what_is_masked(hloc, attention, grou
         assert sum("kind=stream" in kernel and "group=2" in kernel for kernel in kernels) == 7
 
 
+def test_a_scan_over_layers_keeps_its_mask_in_sight(hloc):
+    def layer(x, scale):
+        return x + grouped(x * scale, x, x), None
+
+    def loss(scales, x):
+        return jax.lax.scan(jax.checkpoint(layer), x, scales)[0].astype(F32).sum()
+
+    planned = hloc(
+        "opt", module_of(hloc, jax.grad(loss), BF16, [(8,), (2, 2048, 16, 64)]), "--target", "sm_90"
+    ).stdout
+    kernels = [line for line in planned.splitlines() if " fusion(" in line]
+    assert not any(",2048,2048]" in kernel for kernel in kernels)
+    assert {"group=2" in kernel for kernel in kernels if "kind=stream" in kernel} == {True}
+
+
 def test_scores_that_are_needed_whole_are_stored(hloc):
     def function(points, centres):
         return log_density(points, centres), jnp.dot(points, centres.T, preferred_element_type=F32)

@@ -56,7 +56,7 @@ bool is_free_to_repeat(const Instr *instr) {
 }
 
 Instr *build_repeated(Builder *b, const Instr *instr) {
-    Instr *source =
-        instr->operand_count ? instr_clone(b->computation, b->before, instr->operands[0], NULL) : NULL;
-    return instr_clone(b->computation, b->before, instr, &source);
+    Instr **operands = NEW_ARRAY(builder_arena(b), Instr *, instr->operand_count);
+    for (int k = 0; k < instr->operand_count; k++) operands[k] = build_repeated(b, instr->operands[k]);
+    return instr_clone(b->computation, b->before, instr, operands);
 }

@@ -126,13 +126,27 @@ static bool sink(Instr *reader, const Instr *value) {
     return is_read(reader) && redirect(reader, build_repeated(&inside, value));
 }
 
-/* An invariant value is known after the loop; if it is a constant, inside as well. */
+static bool is_cheap_tree(const Instr *instr, int *budget) {
+    if (is_free_to_repeat(instr)) return true;
+    bool cheap = op_has(instr->op, ELEMENTWISE | VIEW) && !op_has(instr->op, EXPENSIVE) &&
+                 !is_pinned(instr) && --*budget >= 0;
+    for (int k = 0; k < instr->operand_count && cheap; k++) cheap = is_cheap_tree(instr->operands[k], budget);
+    return cheap;
+}
+
+/* JAX moves a large mask out of a scan, where it would be stored, and nothing could be proved of it. */
+static bool is_mask(const Instr *instr) {
+    enum { FEWEST_ELEMENTS = 1 << 16, MOST_OPS = 24 };
+    return is_cheap_tree(instr, &(int){MOST_OPS}) && shape_elements(instr->shape) >= FEWEST_ELEMENTS;
+}
+
+/* An invariant value is known after the loop; if it is a constant or a mask, inside as well. */
 static bool forward_invariants(Loop *loop) {
     bool changed = false;
     for (int i = 0; i < loop->count; i++) {
         if (!is_invariant(loop, i)) continue;
         changed |= redirect(loop->after[i], loop->init[i]);
-        if (!is_free_to_repeat(loop->init[i])) continue;
+        if (!is_free_to_repeat(loop->init[i]) && !is_mask(loop->init[i])) continue;
         changed |= sink(loop->in_condition[i], loop->init[i]);
         changed |= sink(loop->in_body[i], loop->init[i]);
     }
