@@ -150,6 +150,51 @@ static bool batch_counted_component(Builder *b, Instr *instr, Indexing lists) {
     return false;
 }
 
+static bool is_constant_along(const Instr *value, int64_t d) {
+    return is_op(value, OP_BROADCAST) && ints_find(attr_ints(value, ATTR_DIMENSIONS), d) < 0;
+}
+
+static Instr *first_along(Builder *b, Instr *value, int64_t d, const Shape *shape) {
+    return build_reshape(b, build_slice(b, value, (int)d, 0, 1, 1), shape_dims(shape));
+}
+
+static bool is_zero(const Instr *value) {
+    const void *element = splat_element(value);
+    return element && element_to_double(value->shape->type, element) == 0;
+}
+
+/* sum(select(iota == index, value, 0)) has at most one term, as the gradient of a look-up often does. */
+Instr *sum_of_one_hot(Builder *b, Instr *reduce) {
+    Ints dimensions = attr_ints(reduce, ATTR_DIMENSIONS);
+    Instr *term = reduce->operands[0], *init = reduce->operands[1];
+    Instr *hot = is_op(term, OP_NEGATE) ? term->operands[0] : term;
+    if (reducer_op(attr_callee(reduce, ATTR_TO_APPLY)) != OP_ADD || dimensions.count != 1 ||
+        !is_op(hot, OP_SELECT) || !is_op(hot->operands[0], OP_COMPARE) ||
+        !attr_is(hot->operands[0], ATTR_DIRECTION, "EQ") || type_is_complex(term->shape->type) ||
+        !is_zero(init) || !is_zero(hot->operands[2]))
+        return NULL;
+    int64_t d = dimensions.at[0];
+    Instr **compared = hot->operands[0]->operands;
+    int counting = counted_dimension(compared[1]) == d;
+    if (counted_dimension(compared[counting]) != d || !is_constant_along(compared[!counting], d) ||
+        !is_constant_along(hot->operands[1], d))
+        return NULL;
+    Instr *index = first_along(b, compared[!counting], d, reduce->shape);
+    Ints dims = shape_dims(reduce->shape);
+    Instr *lowest = build_spread(b, build_integer(b, index->shape->type, 0), dims);
+    Instr *highest = build_spread(b, build_integer(b, index->shape->type, term->shape->dims[d] - 1), dims);
+    Instr *found = build_binary(b, OP_AND, build_compare(b, "GE", index, lowest),
+                                build_compare(b, "LE", index, highest));
+    Instr *values[2];
+    for (int i = 0; i < 2; i++) {
+        values[i] = first_along(b, hot->operands[1 + i], d, reduce->shape);
+        if (hot != term) values[i] = build_unary(b, OP_NEGATE, values[i]);
+    }
+    Instr *rest =
+        build_binary(b, OP_ADD, build_spread(b, init, dims), values[1]); /* a zero, with the sum's sign */
+    return build_binary(b, OP_ADD, rest, build_select(b, found, values[0], values[1]));
+}
+
 /* A gather of one window is a dynamic slice. */
 Instr *simplify_gather(Builder *b, Instr *instr) {
     Instr *x = instr->operands[0], *starts[MAX_RANK];

@@ -41,7 +41,7 @@ Instr *simplify_reduce(Builder *b, Instr *instr) {
     const Shape *x = instr->operands[0]->shape;
     Dims dimensions = squeezed_dimensions(shape_dims(x), attr_ints(instr, ATTR_DIMENSIONS));
     if (dimensions.count == 0) return apply_once(b, instr);
-    if (ints_find(shape_dims(x), 1) < 0) return NULL;
+    if (ints_find(shape_dims(x), 1) < 0) return sum_of_one_hot(b, instr);
     Instr **operands =
         arena_copy(builder_arena(b), instr->operands, (size_t)instr->operand_count, sizeof(Instr *));
     for (int i = 0; i < instr->operand_count / 2; i++) operands[i] = build_squeezed(b, operands[i]);

@@ -35,6 +35,7 @@ Rule simplify_reduce, simplify_reduce_window, simplify_dot;
 
 /* indexing.c */
 Rule simplify_dynamic_slice, simplify_dynamic_update_slice, simplify_gather, simplify_scatter;
+Rule sum_of_one_hot;
 
 /* loops.c, sequences.c, branches.c */
 Rule simplify_while, simplify_conditional;
