@@ -73,6 +73,7 @@ passes_sources = files(
   'tiling/moves.c',
   'tiling/nest.c',
   'tiling/prefix.c',
+  'tiling/requests.c',
   'tiling/rows.c',
   'tiling/rows_cpu.c',
   'tiling/rows_gpu.c',

@@ -1,27 +1,22 @@
 /* Chooses which operands of a GPU's rows kernel go through shared memory, and how many blocks it has.
  *
- * A warp's loads are played through to learn how many sectors it requests of each operand. One that is
- * requested far more than its size gets an excerpt: a row too long for registers, or a gain that every row
- * reads. If all tiles read the same excerpt, a block takes several tiles and copies it once. Such a block
- * also copies its next tile while it works, since its barriers would else leave no load in flight. */
+ * An operand that is requested far more than its size gets an excerpt: a row too long for registers, or a
+ * gain that every row reads. If all tiles read the same excerpt, a block takes several tiles and copies it
+ * once. Such a block also copies its next tile while it works, since its barriers would else leave no load in
+ * flight. */
 #include "passes/tiling/nest.h"
 
-#include "ir/layout/storage.h"
 #include "ir/plan/traffic.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 enum {
-    SECTOR_BYTES = 32,
-    WARP = 32,
     LEAST_ROUNDS = 4,
-    /* Threads that keep a multiprocessor's share of the memory busy, if they copy ahead and if they do not.
-     */
-    BUSY_COPYING = 384,
-    BUSY_LOADING = 1024,
-    NOTICED_SHARE = 64, /* requests below one part in this many of the kernel's bytes are let be */
-    COPIED_SHARE = 16,  /* and what blocks copy again may come to one part in this many */
+    BUSY_COPYING = 384,  /* threads that keep a multiprocessor's memory busy, if they copy ahead */
+    BUSY_LOADING = 1024, /* and if they do not */
+    NOTICED_SHARE = 64,  /* requests below one part in this many of the kernel's bytes are let be */
+    COPIED_SHARE = 16,   /* and what blocks copy again may come to one part in this many */
 };
 
 typedef struct Candidate {
@@ -35,116 +30,8 @@ typedef struct Choice {
     IndexPool *pool;
     RowsPlan plan;
     double bytes; /* that the kernel must move */
-    Table requests;
     LIST(Candidate) candidates;
 } Choice;
-
-/* One read of a sweep, as a function of the position. */
-typedef struct Load {
-    const Sweep *sweep;
-    int operand, element_bits;
-    const Index *position, *offset, *guard;
-    int first_thread; /* of the warp */
-    int64_t at;
-} Load;
-
-static int64_t value_at(const Index *variable, void *context) {
-    const Load *load = context;
-    return variable == load->position ? load->at : variable->lo;
-}
-
-/* The byte that is read for a position, or -1. */
-static int64_t address_at(Load *load, int64_t position) {
-    load->at = position;
-    return index_evaluate(load->guard, value_at, load)
-               ? index_evaluate(load->offset, value_at, load) * load->element_bits / 8
-               : -1;
-}
-
-/* Where a thread's vector starts, at one of the unrolled points of the first trip of the first tile. */
-static int64_t position_of(IndexPool *pool, const Sweep *sweep, int thread, int point) {
-    int64_t position = 0;
-    for (int a = 0; a < sweep->axis_count; point /= sweep->axes[a++].unroll) {
-        const SweepAxis *axis = &sweep->axes[a];
-        const Index *own = index_constant(pool, thread / axis->thread_stride % axis->threads);
-        int64_t digit = axis_place(pool, axis, own, point % axis->unroll, axis->unroll)->lo * axis->vector;
-        position += digit % min64(axis->span, axis->extent) * axis->stride;
-    }
-    return position;
-}
-
-/* How often a warp repeats its first trip's loads. Those that inner loops leave alone are hoisted. */
-static double repeats(Load *load) {
-    double count = 1;
-    for (const SweepAxis *axis = load->sweep->axes + load->sweep->axis_count; axis-- > load->sweep->axes;)
-        if (axis_trips(axis) > 1 &&
-            (count > 1 || address_at(load, axis_step(axis) * axis->stride) != address_at(load, 0)))
-            count *= (double)min64(axis->span, axis->extent) / (double)axis_step(axis);
-    return count;
-}
-
-/* The sectors of one instruction of a warp; 0 if it has those values in its registers. */
-static int new_sectors(Choice *c, Load *load, int point, int64_t shift) {
-    int64_t key[WARP + 3] = {[WARP] = load->operand, [WARP + 2] = load->first_thread};
-    for (int a = 0; a < load->sweep->axis_count; a++) /* what a loop loads is gone when it ends */
-        if (axis_trips(&load->sweep->axes[a]) > 1) key[WARP + 1] = 1 + load->sweep->stages.at[0]->sweep;
-    int sectors = 0;
-    for (int thread = 0; thread < WARP; thread++) {
-        key[thread] =
-            address_at(load, position_of(c->pool, load->sweep, load->first_thread + thread, point) + shift);
-        int first = 0;
-        while (floor_div(key[first], SECTOR_BYTES) != floor_div(key[thread], SECTOR_BYTES)) first++;
-        sectors += first == thread && key[thread] >= 0;
-    }
-    void **seen = table_slot(&c->requests, key, sizeof key);
-    if (*seen) return 0;
-    *seen = c;
-    return sectors;
-}
-
-static double requested_bytes(Choice *c, Load *load) {
-    const SweepAxis *lanes = &load->sweep->axes[load->sweep->lanes];
-    int points = 1, sectors = 0;
-    for (int a = 0; a < load->sweep->axis_count; a++) points *= load->sweep->axes[a].unroll;
-    for (int point = 0; point < points; point++) {
-        int64_t chunk = INT64_MIN; /* the lanes within one are loaded together */
-        for (int64_t shift = 0; shift < lanes->vector * lanes->stride; shift += lanes->stride) {
-            int64_t own = floor_div(
-                address_at(load, position_of(c->pool, load->sweep, load->first_thread, point) + shift),
-                EXCERPT_CHUNK_BYTES);
-            if (own != chunk) sectors += new_sectors(c, load, point, shift);
-            chunk = own;
-        }
-    }
-    return (double)sectors * SECTOR_BYTES * repeats(load) * (double)c->plan.tiles * c->plan.launch.threads /
-           WARP;
-}
-
-static double *requests_by_operand(Choice *c) {
-    const Instr *fusion = c->plan.fusion;
-    double *requested = NEW_ARRAY(index_pool_arena(c->pool), double, fusion->operand_count);
-    for (int w = 0; w < c->plan.sweeps.count; w++) {
-        const Sweep *sweep = c->plan.sweeps.at[w];
-        const Index *position =
-            index_variable(c->pool, "position", 0, shape_elements(sweep->stages.at[0]->domain) - 1, NULL);
-        AccessList reads = sweep_reads(c->pool, &c->plan, sweep, position);
-        for (const Access *read = reads.at; read < reads.at + reads.count; read++) {
-            if (read->operand < 0) continue;
-            const Shape *shape = access_shape(fusion, read);
-            Load load = {sweep,
-                         read->operand,
-                         layout_element_bits(shape),
-                         position,
-                         layout_offset(c->pool, shape, read->at),
-                         read->guard};
-            /* The first warp and the last stand for all. */
-            double first = requested_bytes(c, &load);
-            load.first_thread = c->plan.launch.threads - WARP;
-            requested[read->operand] += (first + (load.first_thread ? requested_bytes(c, &load) : first)) / 2;
-        }
-    }
-    return requested;
-}
 
 static bool is_reread(const Choice *c, const Candidate *candidate) {
     return (candidate->requested - candidate->bytes) * NOTICED_SHARE > c->bytes;
@@ -163,7 +50,7 @@ static int worthiest_first(const void *a, const void *b) {
 /* An excerpt takes everything between its ends, which must not be more than the kernel reads anyway. */
 static void find_candidates(Choice *c) {
     const Instr *fusion = c->plan.fusion;
-    const double *requested = requests_by_operand(c);
+    const double *requested = requested_bytes(c->pool, &c->plan);
     const Excerpt *excerpts = rows_find_excerpts(c->pool, &c->plan);
     for (int k = 0; k < fusion->operand_count; k++) {
         Candidate candidate = {&excerpts[k], (double)shape_bytes(fusion->operands[k]->shape), requested[k]};
@@ -237,31 +124,34 @@ static bool is_bound_by_memory(const Target *target, Traffic traffic) {
     return 2 * moving > target->launch_seconds && traffic_seconds(target, traffic) < 4 * moving;
 }
 
+static void write_choice(Choice *c, Instr *fusion, int64_t blocks) {
+    if (blocks < c->plan.tiles) attr_set_int(fusion, ATTR_BLOCKS, blocks);
+    choose(c, blocks);
+    for (int i = 0; i < c->candidates.count; i++) {
+        Instr *parameter = fusion_body(fusion)->parameters.at[c->candidates.at[i].excerpt->operand];
+        if (c->candidates.at[i].chosen) attr_set_text(parameter, ATTR_PLACE, "scratch");
+    }
+}
+
 Status choose_excerpts(RowsTiling *t) {
-    Arena *arena = index_pool_arena(t->pool);
-    Traffic traffic = kernel_traffic(arena, t->fusion);
+    Traffic traffic = kernel_traffic(index_pool_arena(t->pool), t->fusion);
     if (!is_bound_by_memory(t->target, traffic)) return OK;
-    Choice c = {t->target, t->pool, .bytes = (double)(traffic.bytes_read + traffic.bytes_written),
-                .requests = {arena}};
+    Choice c = {t->target, t->pool, .bytes = (double)(traffic.bytes_read + traffic.bytes_written)};
     TRY(rows_read(t->pool, t->target, t->fusion, &c.plan));
     if (c.plan.excerpts.count) return OK; /* the user's */
     find_candidates(&c);
-    int64_t blocks = c.plan.launch.tiles, fewer = fewer_blocks(&c, BUSY_COPYING);
-    choose(&c, fewer);
-    if (2 * chosen_bytes(&c) < (double)traffic.bytes_read) fewer = fewer_blocks(&c, BUSY_LOADING);
-    bool copies_too_often = (double)fewer * shared_bytes(&c) > 1.25 * c.bytes / COPIED_SHARE;
-    if (copies_too_often && fewer < blocks && !t->large_blocks && !t->tile_given &&
-        !attr_find(t->fusion, ATTR_BLOCKS)) {
-        t->large_blocks = true;
-        return OK;
+    int64_t blocks = c.plan.launch.tiles;
+    if (!attr_find(t->fusion, ATTR_BLOCKS)) {
+        int64_t fewer = fewer_blocks(&c, BUSY_COPYING);
+        choose(&c, fewer);
+        if (2 * chosen_bytes(&c) < (double)traffic.bytes_read) fewer = fewer_blocks(&c, BUSY_LOADING);
+        bool copies_too_often = (double)fewer * shared_bytes(&c) > 1.25 * c.bytes / COPIED_SHARE;
+        if (copies_too_often && fewer < blocks && !t->large_blocks && !t->tile_given) {
+            t->large_blocks = true;
+            return OK;
+        }
+        if (choose(&c, fewer) - choose(&c, blocks) > c.bytes / COPIED_SHARE) blocks = fewer;
     }
-    if (!attr_find(t->fusion, ATTR_BLOCKS) && choose(&c, fewer) - choose(&c, blocks) > c.bytes / COPIED_SHARE)
-        attr_set_int(t->fusion, ATTR_BLOCKS, blocks = fewer);
-    choose(&c, blocks);
-    for (const Candidate *candidate = c.candidates.at; candidate < c.candidates.at + c.candidates.count;
-         candidate++)
-        if (candidate->chosen)
-            attr_set_text(fusion_body(t->fusion)->parameters.at[candidate->excerpt->operand], ATTR_PLACE,
-                          "scratch");
+    write_choice(&c, t->fusion, blocks);
     return OK;
 }

@@ -1,12 +1,14 @@
 /* The neighbours of a tiling, for `hloc tune`: one extent of the tile, or of the loops within it, is doubled
- * or halved and the kind's tiler settles the rest around it; or a plain dot goes to the library, or comes
- * back. */
+ * or halved and the kind's tiler settles the rest around it; or the same for a rows kernel's blocks; or it
+ * does without its excerpts; or a plain dot goes to the library, or comes back. */
 #include "passes/tiling/tiling.h"
 
 #include "ir/plan/gemm.h"
 
+enum { CHANGE_PATH, NO_EXCERPTS, MORE_BLOCKS, FEWER_BLOCKS, FIRST_EXTENT };
+
 int tiling_move_count(const Instr *fusion) {
-    return 1 + 2 * (attr_ints(fusion, ATTR_TILE).count + attr_ints(fusion, ATTR_LOOPS).count);
+    return FIRST_EXTENT + 2 * (attr_ints(fusion, ATTR_TILE).count + attr_ints(fusion, ATTR_LOOPS).count);
 }
 
 /* All but what says how the tile is to be read. */
@@ -28,9 +30,25 @@ static bool change_path(PassContext *context, Instr *fusion) {
     return fusion_calls_library(fusion);
 }
 
-bool tiling_move(PassContext *context, Instr *fusion, int move) {
-    if (move >= tiling_move_count(fusion)) return false;
-    if (move == tiling_move_count(fusion) - 1) return change_path(context, fusion);
+static bool drop_excerpts(Instr *fusion) {
+    bool changed = false;
+    for (int k = 0; k < fusion->operand_count; k++) {
+        Instr *parameter = fusion_body(fusion)->parameters.at[k];
+        changed |= attr_is(parameter, ATTR_PLACE, "scratch");
+        attr_remove(parameter, ATTR_PLACE);
+    }
+    if (changed) attr_remove(fusion, ATTR_BLOCKS);
+    return changed;
+}
+
+static bool change_blocks(Instr *fusion, bool more) {
+    int64_t blocks = attr_int(fusion, ATTR_BLOCKS, 0);
+    if (fusion_kind(fusion) != FUSION_ROWS || !blocks) return false;
+    attr_set_int(fusion, ATTR_BLOCKS, more ? 2 * blocks : blocks / 2);
+    return true;
+}
+
+static bool change_extent(PassContext *context, Instr *fusion, int move) {
     int position = move / 2, rank = attr_ints(fusion, ATTR_TILE).count;
     AttrId knob = position < rank ? ATTR_TILE : ATTR_LOOPS;
     if (knob == ATTR_LOOPS) position -= rank;
@@ -44,6 +62,16 @@ bool tiling_move(PassContext *context, Instr *fusion, int move) {
         FOR_EACH_INSTR (instr, fusion_body(fusion)) forget_tiling(instr);
     }
     attr_set_ints(fusion, knob, (Ints){old.count, extents});
+    return true;
+}
+
+bool tiling_move(PassContext *context, Instr *fusion, int move) {
+    if (move == CHANGE_PATH) return change_path(context, fusion);
+    bool changed = move == NO_EXCERPTS   ? drop_excerpts(fusion)
+                   : move < FIRST_EXTENT ? change_blocks(fusion, move == MORE_BLOCKS)
+                                         : move < tiling_move_count(fusion) &&
+                                               change_extent(context, fusion, move - FIRST_EXTENT);
+    if (!changed) return false;
     Status refusal = tile_fusion(context, fusion);
     bool allowed = !refusal;
     status_destroy(refusal);

@@ -18,7 +18,7 @@ typedef struct Probe {
 
 typedef LIST(Probe) ProbeList;
 
-enum { SHORT_LOOP = 4, NEARBY = 2048 };
+enum { SHORT_LOOP = 4, NEARBY = 2048, WARP = 32 };
 
 /* In place of a stride: the offset is no multiple of the digit. */
 #define IRREGULAR INT64_MIN
@@ -82,6 +82,8 @@ void settle_tile(RowsTiling *t, int64_t bytes);
 /* These set the tile and each loop's vector, threads and unrolling. */
 void size_for_cpu(RowsTiling *t);
 void size_for_gpu(RowsTiling *t);
+
+double *requested_bytes(IndexPool *pool, const RowsPlan *plan); /* requests.c: of each operand */
 
 /* excerpts.c: for a GPU's fusion whose sweeps are written down. It may instead ask for `large_blocks`, once.
  */

@@ -7,7 +7,6 @@
 #include <math.h>
 
 enum {
-    WARP = 32,
     LINE_BYTES = 128, /* of the cache, and of shared memory's banks */
     BLOCK = 128,
     TURNED_TILE = 64,

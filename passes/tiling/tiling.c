@@ -8,21 +8,23 @@
 #include "ir/plan/gemm.h"
 #include "passes/passes.h"
 
-typedef Status (*Tiler)(PassContext *context, Instr *fusion);
+typedef struct Tiler {
+    Status (*run)(PassContext *context, Instr *fusion);
+    bool completes;
+} Tiler;
 
 /* By kind, for the CPU and for a GPU. */
 static const Tiler tilers[FUSION_FOREIGN + 1][2] = {
-    [FUSION_ROWS] = {tile_rows, tile_rows},
-    [FUSION_CONTRACT] = {tile_cpu_contract, tile_gpu_contract},
-    [FUSION_STREAM] = {tile_cpu_stream, tile_gpu_stream},
-    [FUSION_SCATTER] = {tile_scatter, tile_scatter},
-    [FUSION_SORT] = {tile_sort, tile_sort},
-    [FUSION_PREFIX] = {tile_prefix, tile_prefix},
+    [FUSION_ROWS] = {{tile_rows, true}, {tile_rows, true}},
+    [FUSION_CONTRACT] = {{tile_cpu_contract}, {tile_gpu_contract, true}},
+    [FUSION_STREAM] = {{tile_cpu_stream}, {tile_gpu_stream, true}},
+    [FUSION_SCATTER] = {{tile_scatter}, {tile_scatter}},
+    [FUSION_SORT] = {{tile_sort}, {tile_sort}},
+    [FUSION_PREFIX] = {{tile_prefix}, {tile_prefix}},
 };
 
 bool tiler_completes(const Target *target, const Instr *fusion) {
-    Tiler tiler = tilers[fusion_kind(fusion)][target->gpu];
-    return tiler == tile_rows || tiler == tile_gpu_contract || tiler == tile_gpu_stream;
+    return tilers[fusion_kind(fusion)][target->gpu].completes;
 }
 
 void withdraw_from_library(PassContext *context, Instr *fusion) {
@@ -67,8 +69,7 @@ void reserve_workspace(Arena *scratch, Instr *fusion, int64_t bytes) {
 Status tile_fusion(PassContext *context, Instr *fusion) {
     withdraw_from_library(context, fusion);
     Tiler tiler = tilers[fusion_kind(fusion)][context->target->gpu];
-    if (tiler && (tiler_completes(context->target, fusion) || !attr_find(fusion, ATTR_TILE)))
-        TRY(tiler(context, fusion));
+    if (tiler.run && (tiler.completes || !attr_find(fusion, ATTR_TILE))) TRY(tiler.run(context, fusion));
     Launch launch;
     return fusion_launch(context->scratch, context->target, fusion, &launch);
 }

@@ -9,6 +9,9 @@ MUST_USE Status tile_gpu_contract(PassContext *context, Instr *fusion);
 MUST_USE Status tile_gpu_stream(PassContext *context, Instr *fusion);
 MUST_USE Status tile_cpu_contract(PassContext *context, Instr *fusion);
 MUST_USE Status tile_cpu_stream(PassContext *context, Instr *fusion);
+MUST_USE Status tile_scatter(PassContext *context, Instr *fusion);
+MUST_USE Status tile_sort(PassContext *context, Instr *fusion);
+MUST_USE Status tile_prefix(PassContext *context, Instr *fusion);
 
 /* Tiles a fusion of any kind, and checks the tiling. */
 MUST_USE Status tile_fusion(PassContext *context, Instr *fusion);
@@ -22,9 +25,6 @@ void reserve_workspace(Arena *scratch, Instr *fusion, int64_t bytes);
  */
 int tiling_move_count(const Instr *fusion);
 bool tiling_move(PassContext *context, Instr *fusion, int move);
-MUST_USE Status tile_scatter(PassContext *context, Instr *fusion);
-MUST_USE Status tile_sort(PassContext *context, Instr *fusion);
-MUST_USE Status tile_prefix(PassContext *context, Instr *fusion);
 
 /* Into how many runs to cut a dot's sum so that a CPU's cores all have work: a divisor of `extent`. */
 int64_t cpu_contraction_splits(const Instr *dot, int64_t extent);
