@@ -46,6 +46,12 @@ PROGRAMS = {
     "causal": (with_gradients(textbook), BF16, heads(256, 256, 16), 7),
     "ragged": (with_gradients(textbook, offset=50), BF16, heads(150, 203, 10, count=2), 7),
     "rows_wholly_masked": (with_gradients(textbook, fill=-1e30, offset=-140), BF16, heads(256, 256, 8), 7),
+    "last_rows_past_the_window": (
+        with_gradients(jax.nn.dot_product_attention, local_window_size=(30, 0)),
+        BF16,
+        heads(320, 160, 8),
+        7,
+    ),
     "half_scores": (with_gradients(textbook, scores=F16), F16, heads(192, 192, 8), 7),
     "grouped": (
         with_gradients(jax.nn.dot_product_attention, is_causal=True),
@@ -88,8 +94,12 @@ def grouped(q, k, v):
     return jax.nn.dot_product_attention(q, k, v, is_causal=True)
 
 
+def windowed(q, k, v):
+    return jax.nn.dot_product_attention(q, k, v, local_window_size=(30, 0))
+
+
 @pytest.mark.parametrize("target", ["sm_80", "sm_90"])
-@pytest.mark.parametrize(("attention", "groups"), [(textbook, 1), (grouped, 1), (grouped, 4)])
+@pytest.mark.parametrize(("attention", "groups"), [(textbook, 1), (grouped, 1), (grouped, 4), (windowed, 1)])
 def test_training_keeps_no_scores_and_skips_what_is_masked(hloc, attention, groups, target):
     path = module_of(
         hloc, with_gradients(attention), BF16, heads(4096, 4096, 64, batch=2, count=16, groups=groups)

@@ -548,6 +548,17 @@ def test_rows_that_end_within_a_chunk_are_copied(hloc, orders):
     compare(hloc, path, path, "sim", "sm_80", tolerance(text))
 
 
+def test_gathered_rows_are_not_turned(hloc):
+    text = """table = bf16[8192,2048] parameter(0)
+ids = s32[16,1024,1] parameter(1)
+w = bf16[16,2048,1408] parameter(2)
+rows = bf16[16,1024,2048] gather(table, ids), offset_dims={2}, collapsed_slice_dims={0}, start_index_map={0},
+  index_vector_dim=2, slice_sizes={1,2048}
+ROOT z = bf16[16,1024,1408] dot(rows, w), lhs_batch_dims={0}, lhs_contracting_dims={2}, rhs_batch_dims={0},
+  rhs_contracting_dims={1}"""
+    assert "bf16[16,1024,2048]{2,1,0} fusion" in hloc("opt", hloc.module(text), "--target", "sm_90").stdout
+
+
 def test_quantized_weights_are_widened_once_for_many_rows(hloc):
     for rows, feed in ((64, "compute"), (4096, '"tma tma"')):
         text = DEQUANTIZED.replace("[5,", f"[{rows},").replace("256", "4096").replace("192", "8192")

@@ -14,6 +14,7 @@
 enum {
     MAX_VISITS = 256,
     MODEST = 1 << 28, /* a few numbers below this add up without wrapping */
+    MOST_QUERIES_TRIED = 1 << 17,
 };
 static const double HIDING_FILL = -1e29;
 static const int64_t LARGEST = INT64_C(1)
@@ -297,34 +298,71 @@ static const Index *blocks_up_to(IndexPool *pool, const Index *key, int64_t bloc
     return index_div(pool, index_offset(pool, key, block_keys - 1), block_keys);
 }
 
-KeyBlocks stream_key_blocks(const Mapper *mapper, const Stream *s, const Index *b, const Index *first_query,
-                            int64_t block_queries, int64_t block_keys) {
+static Prover prove(const Mapper *mapper, const Stream *s, const Index *b, const Index *first_query,
+                    int64_t block_queries, KeyBlocks *blocks) {
     IndexPool *pool = mapper->pool;
     /* With a single query its variable would be a constant, so it ranges over at least two. */
-    KeyBlocks blocks = {.query = index_variable(pool, "query", 0, max64(s->queries - 1, 1), NULL),
-                        .key = index_variable(pool, "key", 0, s->keys - 1, NULL)};
+    *blocks = (KeyBlocks){.query = index_variable(pool, "query", 0, max64(s->queries - 1, 1), NULL),
+                          .key = index_variable(pool, "key", 0, s->keys - 1, NULL)};
     KeyRange all = {index_constant(pool, 0), index_constant(pool, s->keys)};
     const Index *last_query = index_offset(pool, first_query, min64(block_queries, s->queries) - 1);
-    Prover p = {
-        mapper, pool, s, &blocks, first_query, last_query, all, all, all, true, index_constant(pool, 1)};
-    Coord at = stream_logits(mapper, s, b, blocks.query, blocks.key).at;
-    p.complete = stream_neutral(s) != 0;
+    Prover p = {mapper,
+                pool,
+                s,
+                blocks,
+                first_query,
+                last_query,
+                all,
+                all,
+                all,
+                stream_neutral(s) != 0,
+                index_constant(pool, 1)};
+    Coord at = stream_logits(mapper, s, b, blocks->query, blocks->key).at;
     if (p.complete)
         find_masks(&p, s->logits, at, 1);
     else
         find_zeros(&p, s->logits, at);
+    return p;
+}
 
+static const Index *share_a_key(const Prover *p) {
+    return index_test(p->pool, index_offset(p->pool, index_sub(p->pool, p->by_all.to, p->by_all.from), -1));
+}
+
+static int64_t query_value(const Index *variable, void *query) {
+    (void)variable;
+    return *(const int64_t *)query;
+}
+
+/* Ranges prove this of a causal mask. A window is tried query by query. */
+bool stream_rows_see_keys(IndexPool *pool, const Stream *s) {
+    Coord row = coord_variables(pool, INTS(s->batch, s->queries));
+    Prover p = prove(&(Mapper){pool}, s, row[0], row[1], 1, &(KeyBlocks){0});
+    const Index *sees = share_a_key(&p);
+    if (!p.complete || index_is_constant(sees)) return p.complete && index_always(sees);
+    if (s->queries > MOST_QUERIES_TRIED || (s->batch > 1 && index_depends_on(sees, row[0]))) return false;
+    for (int64_t query = 0; query < s->queries; query++)
+        if (!index_evaluate(sees, query_value, &query)) return false;
+    return true;
+}
+
+KeyBlocks stream_key_blocks(const Mapper *mapper, const Stream *s, const Index *b, const Index *first_query,
+                            int64_t block_queries, int64_t block_keys) {
+    IndexPool *pool = mapper->pool;
+    KeyBlocks blocks;
+    Prover p = prove(mapper, s, b, first_query, block_queries, &blocks);
     KeyRange seen = p.by_any_despite_finite;
-    blocks.share_a_key = index_constant(pool, 0);
     if (p.complete) {
         blocks.scale = s->is_chain ? 0 : plain_scale(s);
-        blocks.share_a_key =
-            index_test(pool, index_offset(pool, index_sub(pool, p.by_all.to, p.by_all.from), -1));
-        seen.from = index_choose(pool, blocks.share_a_key, p.by_any.from, seen.from);
-        seen.to = index_choose(pool, blocks.share_a_key, p.by_any.to, seen.to);
+        const Index *all_see = share_a_key(&p);
+        bool has_finite_fill = seen.from != p.by_any.from || seen.to != p.by_any.to;
+        if (has_finite_fill && !index_always(all_see) && stream_rows_see_keys(pool, s))
+            all_see = index_constant(pool, 1);
+        seen.from = index_choose(pool, all_see, p.by_any.from, seen.from);
+        seen.to = index_choose(pool, all_see, p.by_any.to, seen.to);
     }
     seen.from = index_product(pool, p.modest, seen.from);
-    seen.to = index_choose(pool, p.modest, seen.to, all.to);
+    seen.to = index_choose(pool, p.modest, seen.to, index_constant(pool, s->keys));
     p.by_all.to = index_product(pool, p.modest, p.by_all.to);
     blocks.first = index_div(pool, index_clamp(pool, seen.from, 0, s->keys), block_keys);
     blocks.end =

@@ -375,9 +375,7 @@ Instr *stream_sure_weights(Arena *arena, Instr *reduce) {
     if (exp.instr->op != OP_EXP || !match_shift(&m, exp, &logits) || !match_product(&m, logits)) return NULL;
     s.logits = logits.instr;
     settle_axes(&m, &s);
-    Coord row = coord_variables(pool, INTS(s.batch, s.queries));
-    const Index *sees = stream_key_blocks(&m.mapper, &s, row[0], row[1], 1, 1).share_a_key;
-    return index_always(sees) ? exp.instr : NULL;
+    return stream_rows_see_keys(pool, &s) ? exp.instr : NULL;
 }
 
 double stream_neutral(const Stream *s) {

@@ -79,7 +79,6 @@ typedef struct KeyBlocks {
     LIST(MaskTest) tests;
     double
         scale; /* if the logits of clear blocks are just f32 scores times a positive number, that; else 0 */
-    const Index *share_a_key; /* the condition that there is one which all the queries are known to see */
     const Index *query, *key; /* variables */
 } KeyBlocks;
 
@@ -87,3 +86,4 @@ typedef struct KeyBlocks {
  * if the mapper has none, they prove nothing. */
 KeyBlocks stream_key_blocks(const Mapper *mapper, const Stream *s, const Index *b, const Index *first_query,
                             int64_t block_queries, int64_t block_keys);
+bool stream_rows_see_keys(IndexPool *pool, const Stream *s); /* true only if no mask hides a whole row */

@@ -5,6 +5,8 @@
 #include "ir/plan/stream.h"
 #include "passes/layouts/layouts.h"
 
+#include <math.h>
+
 static const double SLIGHT = 0.25, CLEAR = 1, STRONG = 2;
 enum { MIN_CHANNELS = 8 }; /* fewer do not fill a vector */
 
@@ -39,11 +41,15 @@ static double positions(const Index *a) {
 
 static void touch(Arena *arena, Demand *demand, Slot *slot, Coord at) {
     slot = slot_class(slot);
-    double bytes = type_bytes(slot->shape->type);
+    double elements = 1, indices = 1, domain = 1;
     for (int d = 0; d < slot->shape->rank; d++) {
-        double count = positions(at[d]), extent = (double)slot->shape->dims[d];
-        bytes *= count < extent ? count : extent;
+        elements *= fmin(positions(at[d]), (double)slot->shape->dims[d]);
+        if (is_data(at[d]))
+            indices = fmax(indices, (double)shape_elements(((const Instr *)at[d]->binding)->shape));
     }
+    /* A gather takes a slice for each of its indices. */
+    for (int d = 0; d < demand->rank; d++) domain *= positions(demand->variables[d]);
+    double bytes = fmax(elements, fmin(elements * indices, domain)) * type_bytes(slot->shape->type);
     PUSH(arena, demand->touches, ((Touch){slot, at, bytes}));
     if (is_open(slot) && (!slot->demands.count || slot->demands.at[slot->demands.count - 1] != demand))
         PUSH(arena, slot->demands, demand);
