@@ -3,10 +3,9 @@
  *
  * Before: only core ops.
  * After:  such an operand is pinned: in the tensor cores' type, its rows padded to whole chunks, and running
- * along k where they cannot transpose. A convolution's input features are padded with zeros to whole copies,
- * or else stored last if they were given first. A bf16 that was widened to meet an f32 is left narrow: the
- * one dot whose operands differ in type.
- */
+ *         along k where they cannot transpose. A convolution's input features are padded with zeros to whole
+ *         copies, or stored last if they were given first. A bf16 that was widened to meet an f32 is left
+ *         narrow: the one dot whose operands differ in type. */
 #include "ir/build.h"
 #include "passes/passes.h"
 #include "passes/tiling/gpu.h"

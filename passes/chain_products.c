@@ -5,8 +5,8 @@
  * A web is such products and the maps over them. Its sinks are the other ops that use it.
  *
  * Before: only core ops.
- * After:  if every sink of a web can be the hero of a stream (ir/plan/stream.h), and computing the web again
- * for each is faster than storing it, then each has a copy of its own. */
+ * After:  each sink has a copy of its web, if all can be heroes of streams (ir/plan/stream.h) and that is
+ *         faster than storing the web. */
 #include "ir/build.h"
 #include "ir/plan/gpu/stream.h"
 #include "passes/cost.h"

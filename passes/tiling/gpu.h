@@ -21,8 +21,7 @@ int64_t gpu_block_count(const Target *target, int64_t tiles, int cluster, int re
 int gpu_residents(const Target *target, int warps, int64_t sums, int64_t bytes);
 int64_t gpu_scratch_share(const Target *target, int residents);
 
-/* By id, the dots, and all between them, of the streams that a GPU will run as such. They must stay as they
- * are. */
+/* By id, the instructions of the streams that a GPU will run as such. They must stay as they are. */
 bool *gpu_find_streams(const PassContext *context, Computation *computation, int64_t fewest_keys);
 
 /* dot(x, convert(y)) => dot(x, y), for an f32 x and a bf16 y: tensor cores can do that exactly. Tells whether

@@ -1,12 +1,12 @@
 /* The tiling of a stream fusion on a GPU. Besides the attributes of crew.h:
  *
  *   tile={queries,keys}
- *   stages=N   tiles of the keys, and of the values, in shared memory
- *   overlap=true   with wgmma, one block of keys is weighed while the last one's values are mixed
- *   blocks=N   of the grid; they take the tiles of queries in turn
- *   group=2    two at a time, one from each end, which under a causal mask see a fixed number of keys
- *   splits=N   blocks share the keys that a tile sees. They leave partial results in the fusion's last
- * result, which has `place=workspace`, and a second launch combines those */
+ *   stages=N      tiles of the keys, and of the values, in shared memory
+ *   overlap=true  with wgmma, one block of keys is weighed while the last one's values are mixed
+ *   blocks=N      of the grid; they take the tiles of queries in turn
+ *   group=2       two at a time, one from each end, which under a causal mask see a fixed number of keys
+ *   splits=N      blocks share the keys that a tile sees. They leave partial results in the fusion's
+ *                 workspace, and a second launch combines those */
 #pragma once
 
 #include "ir/plan/gpu/crew.h"
