@@ -203,6 +203,23 @@ Value emit_element(Emitter *e, Instr *instr, Coord at, const Index *guard) {
     return leaf_element(e, instr, 0, at, guard);
 }
 
+static void load_ahead(Emitter *e, Instr *instr, Coord at, const Index *guard) {
+    if (shape_is_tuple(instr->shape) || find_supply(e, instr)) return;
+    Key value = element_key(KNOWN_ELEMENT, instr, 0, at), visit = element_key(KNOWN_LOADED, instr, 0, at);
+    if (memo_find(e, &value, guard) || memo_find(e, &visit, guard)) return;
+    memo_keep(e, &visit, guard, instr);
+    if (instr->op == OP_PARAMETER) emit_element(e, instr, at, guard);
+    for (int k = 0; k < instr->operand_count && op_has(instr->op, ELEMENTWISE | VIEW); k++)
+        load_ahead(e, instr->operands[k], op_read(&e->mapper, instr, k, at, NULL, guard).at, guard);
+}
+
+void emit_loads_ahead(Emitter *e, Instr *instr, Coord at, const Index *guard) {
+    bool branches = false;
+    for (const Instr *other = instr; other && e->target->gpu && !branches; other = other->previous)
+        branches = (other->op == OP_DIVIDE || op_has(other->op, EXPENSIVE)) && other->shape->rank;
+    if (branches) load_ahead(e, instr, at, guard ? guard : index_constant(e->pool, 1));
+}
+
 /* The value as an index expression, if it is integer arithmetic on iotas that cannot wrap; else NULL. A
  * gather by such indices is as good as a slice. */
 static const Index *known_integer(Emitter *e, Instr *instr, Coord at, int depth) {

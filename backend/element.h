@@ -31,6 +31,7 @@ typedef enum Subject {
     KNOWN_ANY_LANE,
     KNOWN_ELEMENT,
     KNOWN_FETCH,
+    KNOWN_LOADED,
     KNOWN_SUPPLIER,
 } Subject;
 

@@ -180,6 +180,10 @@ void scope_end(Emitter *e);
  * on the spot; one with several results is asked for through its get-tuple-elements. */
 Value emit_element(Emitter *e, Instr *instr, Coord at, const Index *guard);
 
+/* On a GPU, emits now the loads that the element takes through maps and views. Call it for all the elements
+ * of a trip before computing any: a division or a root has a branch, and no later load could pass that. */
+void emit_loads_ahead(Emitter *e, Instr *instr, Coord at, const Index *guard);
+
 /* Until the scope ends, `supply` answers for `instr`: this is how a stage hands on its values. `leaf` is 0
  * unless the instruction has several results. `supply` may return NULL to have it computed as usual. */
 typedef Value (*Supplier)(Emitter *e, void *context, Instr *instr, int leaf, Coord at, const Index *guard);

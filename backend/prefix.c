@@ -162,8 +162,11 @@ static void emit_steps(const Scanner *s, const Index *line, const Index *positio
     for (int i = 0; i < plan->unroll; i++) {
         at[i] = element_of(s, line, index_offset(e->pool, position, i * stride));
         for (int k = 0; k < plan->count; k++)
-            *next++ = emit_element(e, plan->prefix->operands[k], at[i].at, at[i].guard);
+            emit_loads_ahead(e, plan->prefix->operands[k], at[i].at, at[i].guard);
     }
+    for (int i = 0; i < plan->unroll; i++)
+        for (int k = 0; k < plan->count; k++)
+            *next++ = emit_element(e, plan->prefix->operands[k], at[i].at, at[i].guard);
     for (Value *step = values; step < next; step += plan->count) {
         const Value *scanned = scan_step(s, step);
         for (int k = 0; k < plan->count; k++) step[k] = scanned[k];

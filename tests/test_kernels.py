@@ -252,3 +252,17 @@ def test_argmax_finds_the_first_nan(hloc, device, length):
     )
     np.testing.assert_array_equal(hloc.run(text, x, device=device)[1], x.argmax(1))
     assert "reduce-window" not in hloc("opt", "M.hlo", "--target", "cpu").stdout
+
+
+def test_cumlogsumexp_from_the_end_is_a_prefix(hloc, device):
+    x = draw("f32", (3000,), 9)
+    text = module(
+        """logaddexp { a = f32[] parameter(0)  b = f32[] parameter(1)  d = subtract(a, b)  s = add(a, b)
+          undefined = compare(d, d), direction=NE  top = maximum(a, b)  far = abs(d)  less = negate(far)
+          e = exponential(less)  l = log-plus-one(e)  r = add(top, l)  ROOT c = select(undefined, s, r) }""",
+        """x = f32[3000] parameter(0)  least = f32[] constant(-inf)
+        ROOT y = reduce-window(x, least), window={size=3000 pad=0_2999}, to_apply=logaddexp""",
+    )
+    (got,) = hloc.run(text, x, device=device)
+    np.testing.assert_allclose(got, np.logaddexp.accumulate(x[::-1].astype(float))[::-1], 1e-5, 1e-5)
+    assert [kernel["kind"] for kernel in hloc.report["kernels"]] == ["prefix"]

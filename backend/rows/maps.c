@@ -48,12 +48,30 @@ static void keep(RowsEmitter *r, const Stage *stage, const Point *points, const 
     if (!distance) emit_stores(r->e, rows_scratch(r, stage, 0), count, stores);
 }
 
+/* A transpose is all loads, so it is worth skipping those past the edge. */
+static const Index *load_guard(const Stage *stage, const Point *point) {
+    bool transposes = stage->instr->op != OP_REDUCE && stage->in_scratch && stage->minor_row >= 0;
+    return transposes ? point->real : point->readable;
+}
+
+static void load_point(RowsEmitter *r, const Point *point) {
+    for (int s = 0; s < r->sweep->stages.count && r->e->target->gpu; s++) {
+        const Stage *stage = r->sweep->stages.at[s];
+        Instr *instr = stage->instr;
+        bool reduces = instr->op == OP_REDUCE;
+        for (int leaf = 0; leaf < (reduces ? stage->leaves : 1); leaf++)
+            emit_loads_ahead(r->e, reduces || stage->in_place ? instr->operands[reduces ? leaf : 1] : instr,
+                             rows_coord(r, stage, point), load_guard(stage, point));
+    }
+}
+
 void rows_emit_trip(RowsEmitter *r) {
     Emitter *e = r->e;
     int count, stage_count = r->sweep->stages.count;
     const Point *points = rows_points(r, false, &count);
     Value *values = NEW_ARRAY(e->arena, Value, count * stage_count);
     Coord *places = NEW_ARRAY(e->arena, Coord, count * stage_count);
+    for (int p = 0; p < count && count > 1; p++) load_point(r, &points[p]);
     for (int p = 0; p < count; p++) {
         r->point = &points[p];
         prefetch_at(r, r->point);
@@ -64,9 +82,7 @@ void rows_emit_trip(RowsEmitter *r) {
                 continue;
             }
             places[i] = rows_coord(r, stage, &points[p]);
-            /* A transpose is all loads, so it is worth skipping those past the edge. */
-            const Index *guard =
-                stage->in_scratch && stage->minor_row >= 0 ? points[p].real : points[p].readable;
+            const Index *guard = load_guard(stage, &points[p]);
             values[i] =
                 emit_element(e, stage->in_place ? stage->instr->operands[1] : stage->instr, places[i], guard);
             if (stage->in_place) places[i] = op_write(&e->mapper, stage->instr, places[i]);

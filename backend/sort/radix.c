@@ -195,7 +195,7 @@ static void distribute_tile(const Sorter *s, const Index *first) {
     Emitter *e = s->e;
     IndexPool *pool = e->pool;
     const SortPlan *plan = &s->plan;
-    Instr *const *operands = plan->hero->operands;
+    Instr *const *operands = plan->hero->operands, *source = operands[plan->hero->operand_count - 2];
     int trips = (int)trip_count(s);
     Read *from = NEW_ARRAY(e->arena, Read, trips), *to = NEW_ARRAY(e->arena, Read, trips);
     const Index **digits = NEW_ARRAY(e->arena, const Index *, trips),
@@ -204,7 +204,10 @@ static void distribute_tile(const Sorter *s, const Index *first) {
         const Index *position = index_add(pool, first, own_place(s, index_constant(pool, i)));
         from[i] = (Read){line_element(pool, plan->shape, 1, s->line, position),
                          index_below(pool, position, plan->extent)};
-        Value digit = emit_element(e, operands[plan->hero->operand_count - 2], from[i].at, from[i].guard);
+        emit_loads_ahead(e, source, from[i].at, from[i].guard);
+    }
+    for (int i = 0; i < trips; i++) {
+        Value digit = emit_element(e, source, from[i].at, from[i].guard);
         digits[i] = digit_or_last(s, from[i].guard, emit_convert(e, digit, TYPE_U8, TYPE_U32));
     }
     clear_counters(s);
@@ -238,8 +241,10 @@ void emit_distribute(const Sorter *s) {
     int64_t length = s->plan.length;
     /* Left to itself, ptxas spills a few registers to fit one more block. 80 hold a thread's words. */
     bool words = s->plan.launch.scratch_bytes - s->plan.records_offset <= length * (1 + 4);
-    set_text_attribute(e->function, LLVMAttributeFunctionIndex, "nvvm.minctasm",
-                       arena_printf(e->arena, "%d", (int)max64(1, (words ? 768 : 256) / e->launch.threads)));
+    if (!e->team)
+        set_text_attribute(
+            e->function, LLVMAttributeFunctionIndex, "nvvm.minctasm",
+            arena_printf(e->arena, "%d", (int)max64(1, (words ? 768 : 256) / e->launch.threads)));
     find_starts_in_line(s);
     Loop loop = loop_begin(e, index_constant(e->pool, 0),
                            index_div(e->pool, index_offset(e->pool, s->count, length - 1), length));

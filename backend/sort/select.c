@@ -15,6 +15,7 @@ static const Index *member(const Sorter *s, const Index *group, const Index *rou
 }
 
 static void find_best_records(const Sorter *s) {
+    enum { TOGETHER = 4 };
     Emitter *e = s->e;
     const SortPlan *plan = &s->plan;
     Shared shared = shared_begin(s, index_constant(e->pool, plan->tile / record_lanes(s)));
@@ -23,16 +24,20 @@ static void find_best_records(const Sorter *s) {
     Value best = emit_local(e, type);
     local_set(e, best, LLVMConstAllOnes(type));
     /* A GPU takes several whole rounds together, which need no guards, and then the rest. */
-    int64_t round = plan->tile * plan->vector, together = e->target->gpu ? 4 : 1, done = 0;
+    int64_t round = plan->tile * plan->vector, together = e->target->gpu ? TOGETHER : 1, done = 0;
     for (; done * round < plan->extent; together = 1) {
         int64_t trips =
             together > 1 ? plan->extent / (round * together) : ceil_div(plan->extent, round) - done;
         if (!trips) continue;
         Loop loop = loop_times(e, trips);
-        for (int64_t i = 0; i < together; i++) {
-            const Index *number =
-                index_offset(e->pool, index_scale(e->pool, loop.counter, together), done + i);
-            Value records = make_record(s, member(s, group, number));
+        const Index *positions[TOGETHER];
+        for (int i = 0; i < together; i++) {
+            positions[i] = member(
+                s, group, index_offset(e->pool, index_scale(e->pool, loop.counter, together), done + i));
+            load_key_ahead(s, positions[i]);
+        }
+        for (int i = 0; i < together; i++) {
+            Value records = make_record(s, positions[i]);
             for (int lane = 0; lane < plan->vector; lane++)
                 local_set(e, best,
                           better(s, emit_lanes(e, records, lane, record_lanes(s)), local_get(e, best)));

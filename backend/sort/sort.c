@@ -118,13 +118,23 @@ static Value unsigned_key(const Sorter *s, const Index *position, const Index *g
         emit_splat(e, LLVMConstInt(integer_type(e, plan->key_bits, 1), flip, false), position->lanes), "");
 }
 
+static const Index *in_line(const Sorter *s, const Index *position) {
+    return s->plan.tile_lines > 1 ? index_constant(s->e->pool, 1)
+                                  : index_below(s->e->pool, position, s->plan.extent);
+}
+
+void load_key_ahead(const Sorter *s, const Index *position) {
+    if (s->plan.key_bits)
+        emit_loads_ahead(s->e, s->plan.hero->operands[s->plan.key_operand],
+                         element_at(s, s->plan.shape, position).at, in_line(s, position));
+}
+
 Value make_record(const Sorter *s, const Index *position) {
     Emitter *e = s->e;
     LLVMBuilderRef b = e->builder;
     int lanes = position->lanes, bits = type_bits(s->plan.record);
     LLVMTypeRef type = integer_type(e, bits, lanes);
-    const Index *exists =
-        s->plan.tile_lines > 1 ? index_constant(e->pool, 1) : index_below(e->pool, position, s->plan.extent);
+    const Index *exists = in_line(s, position);
     Value record = LLVMBuildZExt(b, emit_index(e, position, POSITION_BITS), type, "");
     if (s->plan.key_bits) {
         Value key = LLVMBuildZExt(b, unsigned_key(s, position, exists), type, "");
@@ -192,6 +202,7 @@ static void write_gpu_records(const Sorter *s) {
     Emitter *e = s->e;
     Batch p = batch_begin(s, s->plan.length);
     Value records[MOST_TOGETHER];
+    for (int i = 0; i < p.count; i++) load_key_ahead(s, index_add(e->pool, s->first, p.at[i]));
     for (int i = 0; i < p.count; i++) records[i] = make_record(s, index_add(e->pool, s->first, p.at[i]));
     for (int i = 0; i < p.count; i++)
         emit_store(e, s->records, record_offset(s, index_constant(e->pool, 0), p.at[i]), p.exists[i],

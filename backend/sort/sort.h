@@ -18,6 +18,7 @@ void record_store(const Sorter *s, const Index *half, const Index *place, Value 
 /* A position counts along the tile's line; with several lines, `pitch` for each. Past the end of the line
  * lies a record that comes after every other. */
 Value make_record(const Sorter *s, const Index *position);
+void load_key_ahead(const Sorter *s, const Index *position); /* as `emit_loads_ahead` */
 const Index *record_position(const Sorter *s, Value record);
 Value record_before(const Sorter *s, Value a, Value b);
 const Index *record_digit(const Sorter *s, Value record, const Index *pass); /* a byte of the key */

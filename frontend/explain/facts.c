@@ -135,7 +135,8 @@ static void put_ops(Gatherer *g, json_t *kernel, Instr *instr) {
 
 static void add_plan(Text *out, const Instr *instr) {
     for (const Attr *attr = instr->attrs.at; attr < instr->attrs.at + instr->attrs.count; attr++) {
-        if (attr->id < ATTR_PLACE || attr->id >= ATTR_REASON) continue;
+        bool sorts = attr->id == ATTR_ALGORITHM && instr->op == OP_FUSION;
+        if (!sorts && (attr->id < ATTR_PLACE || attr->id >= ATTR_REASON)) continue;
         text_printf(out, "%s%s=", out->length ? " " : "", attr_name(attr->id));
         attr_print_value(out, attr);
     }

@@ -1,5 +1,6 @@
 /* Reductions and dots lose their dimensions of size 1, a window that spans a whole dimension is seen for what
  * it is, and a large sliding one is made of smaller ones. */
+#include "passes/reductions/reductions.h"
 #include "passes/simplify/simplify.h"
 
 #include <math.h>
@@ -48,6 +49,16 @@ Instr *simplify_reduce(Builder *b, Instr *instr) {
     return reduce_again(b, instr, OP_REDUCE, operands, ints_of(&dimensions), false);
 }
 
+static bool ignores_order(Instr *instr) {
+    const Computation *body = attr_callee(instr, ATTR_TO_APPLY);
+    if (reducer_op(body) != OP_COUNT) return true;
+    Arena *scratch = arena_child(body->module->arena);
+    bool ignores =
+        !scalar_body_obstacle(body) && reducer_commutes(scratch, body) && may_regroup(scratch, instr);
+    arena_destroy(scratch);
+    return ignores;
+}
+
 /* Windows that tile their dimensions whole are a reduce; one that grows from an end, as JAX prints cumsum, is
  * a prefix. */
 static Instr *without_window(Builder *b, Instr *instr) {
@@ -70,7 +81,7 @@ static Instr *without_window(Builder *b, Instr *instr) {
     if (growing.count == 0) return reduce_again(b, instr, OP_REDUCE, instr->operands, ints_of(&whole), false);
     if (growing.count > 1 || whole.count) return NULL;
     /* A reverse prefix meets the elements in the opposite order, which a body may notice. */
-    if (backward && reducer_op(attr_callee(instr, ATTR_TO_APPLY)) == OP_COUNT) return NULL;
+    if (backward && !ignores_order(instr)) return NULL;
     return reduce_again(b, instr, OP_PREFIX, instr->operands, ints_of(&growing), backward);
 }
 
