@@ -104,6 +104,30 @@ static Status optimize(Unit *unit) {
     return status;
 }
 
+/* `or disjoint` is a sum only where its operands share no bit, which may be known in just one branch. The
+ * NVPTX backend hoists it from there, and its strength reduction then takes it for that sum anywhere. */
+static void restore_sums(Unit *unit, LLVMBasicBlockRef block) {
+    for (LLVMValueRef next, old = LLVMGetFirstInstruction(block); old; old = next) {
+        next = LLVMGetNextInstruction(old);
+        if (LLVMGetInstructionOpcode(old) != LLVMOr || !LLVMGetIsDisjoint(old) ||
+            LLVMGetTypeKind(LLVMTypeOf(old)) != LLVMIntegerTypeKind)
+            continue;
+        LLVMPositionBuilderBefore(unit->builder, old);
+        LLVMValueRef sum = LLVMBuildNUWAdd(unit->builder, LLVMGetOperand(old, 0), LLVMGetOperand(old, 1), "");
+        if (LLVMIsAInstruction(sum)) LLVMSetNSW(sum, true);
+        LLVMReplaceAllUsesWith(old, sum);
+        LLVMInstructionEraseFromParent(old);
+    }
+}
+
+static void prepare_for_nvptx(Unit *unit) {
+    for (LLVMValueRef function = LLVMGetFirstFunction(unit->module); function;
+         function = LLVMGetNextFunction(function))
+        for (LLVMBasicBlockRef block = LLVMGetFirstBasicBlock(function); block;
+             block = LLVMGetNextBasicBlock(block))
+            restore_sums(unit, block);
+}
+
 static CodeUnit keep(Arena *arena, const char *bytes, size_t size) {
     return (CodeUnit){memcpy(arena_alloc(arena, size + 1, 1), bytes, size), size};
 }
@@ -130,7 +154,9 @@ static Status generate(Unit *unit, bool as_text, Arena *arena, CodeUnit *code) {
 Status unit_compile(Unit *unit, const Target *target, CodeForm form, Arena *arena, CodeUnit *code) {
     TRY(verify(unit));
     TRY(optimize(unit));
+
     TRY(library_link(unit->module)); /* which is optimized already */
+    if (target->gpu) prepare_for_nvptx(unit);
     if (form == CODE_LLVM) {
         char *text = LLVMPrintModuleToString(unit->module);
         arena_defer(arena, release_message, text);
