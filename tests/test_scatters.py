@@ -127,3 +127,15 @@ def test_integers_that_go_to_few_places_are_tallied_in_parts(hloc, op, element, 
     inputs = x, (popular(generator, 70, 17001) * 2).astype(np.int32), u
     assert_as_reference(hloc, text, inputs)
     assert "place=scratch" in hloc("opt", "M.hlo", "--target", "sm_90", "--stop-after", "fuse").stdout
+
+
+def test_ranges_are_not_reduced_in_a_products_kernel(hloc):
+    text = module(
+        scalars("add", "f32"),
+        f"""a = bf16[4096,256] parameter(0)  b = bf16[256,512] parameter(1)  i = s32[2048] parameter(2)
+        u = f32[2048,512] parameter(3)  x = f32[4096,512] dot(a, b), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
+        ROOT y = scatter(x, i, u), {ROWS}, to_apply=add""",
+    )
+    dump = hloc("opt", hloc.module(text), "--target", "sm_90", "--stop-after", "fuse").stdout
+    assert "reduce-range(" in dump
+    assert not any(" dot(" in body and "reduce-range(" in body for body in dump.split("\n}\n"))

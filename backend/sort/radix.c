@@ -239,12 +239,8 @@ static void distribute_tile(const Sorter *s, const Index *first) {
 void emit_distribute(const Sorter *s) {
     Emitter *e = s->e;
     int64_t length = s->plan.length;
-    /* Left to itself, ptxas spills a few registers to fit one more block. 80 hold a thread's words. */
-    bool words = s->plan.launch.scratch_bytes - s->plan.records_offset <= length * (1 + 4);
-    if (!e->team)
-        set_text_attribute(
-            e->function, LLVMAttributeFunctionIndex, "nvvm.minctasm",
-            arena_printf(e->arena, "%d", (int)max64(1, (words ? 768 : 256) / e->launch.threads)));
+    /* Left to itself, ptxas spills a few registers to fit one more block. */
+    if (!e->team) set_text_attribute(e->function, LLVMAttributeFunctionIndex, "nvvm.minctasm", "1");
     find_starts_in_line(s);
     Loop loop = loop_begin(e, index_constant(e->pool, 0),
                            index_div(e->pool, index_offset(e->pool, s->count, length - 1), length));

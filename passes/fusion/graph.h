@@ -67,6 +67,7 @@ struct Group {
     GroupList users; /* some may since have been merged */
     int64_t level;   /* below that of every user */
     int visited;
+    bool has_ranges; /* it computes a reduce-range */
 };
 
 typedef struct Graph {

@@ -69,6 +69,7 @@ static void start_group(Merger *m, Instr *instr) {
         group->cost.operations +=
             instr_work(inlined) * fmin(elements, (double)shape_elements(instr_array_shape(inlined)));
         group->size += instr_work(inlined) > 0;
+        group->has_ranges |= inlined->op == OP_REDUCE_RANGE;
     }
     for (const Source *s = node->sources.at; s < node->sources.at + node->sources.count; s++) {
         group->cost.bytes += bytes_read(graph, instr, s->value);
@@ -241,6 +242,7 @@ static const char *epilogue_objection(const Merger *m, const Pair *pair) {
     if (pair->b->stages.count > 1 || stage->op == OP_REDUCE || !pair->direct ||
         domain_size(m->graph, stage) != elements || links_size(&pair->rows) != elements)
         return "that does not take it element by element";
+    if (pair->b->has_ranges) return "that has loops as long as data decides, which need threads of their own";
     if (pair->a->size + pair->b->size > EPILOGUE_BUDGET || pair->a->stages.count > MOST_EPILOGUE_STAGES)
         return "the kernel would grow too large";
     return NULL;
@@ -279,6 +281,7 @@ static const char *merge(Merger *m, const Pair *pair) {
     a->rows = links_domain(&pair->rows);
     a->cost = merged_cost(pair);
     a->size += b->size;
+    a->has_ranges |= b->has_ranges;
     order_merge(&m->order, a, b);
     return NULL;
 }

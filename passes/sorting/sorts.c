@@ -14,7 +14,7 @@ enum {
     BLOCK_BYTES = 32 << 10, /* of the records that one block sorts */
     FIRST_STRETCH = 2048,   /* of a merge sort */
     LONGEST_ABREAST = 512,  /* a block takes shorter lines that lie side by side together */
-    TILES_PER_PROCESSOR = 9,
+    TILES_PER_PROCESSOR = 8,
 };
 
 static Instr **leaves_of(Builder *b, Instr *value, int room) {
