@@ -188,7 +188,7 @@ static void fold_range(Emitter *e, Instr *instr, Coord at, const Index *guard, V
         locals[k] = emit_local(e, register_type(e, instr->operands[k]->shape->type, lanes));
         local_set(e, locals[k], totals[k]);
     }
-    int batch = e->target->gpu ? (int)max64(1, min64(MOST_ROWS, BYTES_IN_FLIGHT / bytes)) : 1;
+    int batch = e->target->gpu ? (int)max64(2, min64(MOST_ROWS, BYTES_IN_FLIGHT / bytes)) : 1;
     RowRange range = range_rows(&e->mapper, instr, at, guard);
     const Index *length = index_sub(pool, range.end, range.start);
     Loop loop =

@@ -27,6 +27,10 @@ def dequantized_product(x, w, scales):
     return (w.reshape(*scales.shape, -1).astype(x.dtype) * scales[..., None]).reshape(w.shape) @ x
 
 
+def table_gradient(ids, upstream):
+    return jnp.zeros((1600, upstream.shape[1])).at[ids * 37 % 1600].add(upstream)
+
+
 # name: whether it must be free of bank conflicts, the function, its arguments
 PROGRAMS = {
     "bias": (True, gated, f32(2048, 768), f32(768), f32(2048, 768)),
@@ -36,6 +40,7 @@ PROGRAMS = {
     "long_ragged_rows": (False, lambda x: jax.nn.softmax(x.astype("float32")).astype(x.dtype), bf16(140, 20011)),
     "columns": (True, lambda x: (x.sum(0), (x * x).sum(0)), f32(8192, 512)),
     "matrix_times_vector": (True, dequantized_product, bf16(1024), s8(16384, 1024), bf16(16384, 16)),
+    "table_gradient": (False, table_gradient, s32(2048), f32(2048, 1024)),
     "two_transposes": (True, lambda x, y: (x.T, y.transpose(0, 2, 1)), bf16(512, 256), bf16(4, 128, 256)),
 }  # fmt: skip
 

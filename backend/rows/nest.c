@@ -60,14 +60,17 @@ static void place_on_axis(RowsEmitter *r, int a, int step, Point *point) {
     const SweepAxis *axis = &r->sweep->axes[a];
     const Trip *trip = &r->trips[a];
     const Index *thread = rows_thread(r, axis), *lane = index_lane(pool, trip->width);
-    const Index *offset = index_scale(pool, axis_place(pool, axis, thread, step, trip->unroll), trip->width);
+    int vector = (int)min64(trip->width, axis->vector); /* joined steps lie where they would alone */
+    lane = index_scale_add(pool, index_div(pool, lane, vector), (int64_t)axis->threads * vector,
+                           index_mod(pool, lane, vector));
+    const Index *offset = index_scale(pool, axis_place(pool, axis, thread, step, trip->unroll), vector);
     const Index *local = index_add(pool, trip->first, offset),
                 *global = index_add(pool, trip->global, offset);
     if (r->sweep->peeled && a == r->sweep->lanes) {
         place_on_peeled(r, local, point);
         return;
     }
-    if (r->e->target->gpu) {
+    if (r->e->target->gpu && vector == trip->width) {
         const Index *origin = index_sub(pool, trip->global, trip->first);
         /* A thread's own steps stay neighbours where they can. */
         bool together =
@@ -153,7 +156,8 @@ static void emit_trips(RowsEmitter *r, int a, const Index *from, const Index *to
     const Index *first = index_scale(e->pool, loop.counter, step),
                 *global = index_add(e->pool, origin_of(r, axis), first);
     if (!e->target->gpu) global = restate(e, global, step, 0, max64(0, axis->extent - step));
-    r->trips[a] = (Trip){first, global, unroll, axis->vector};
+    bool joined = r->sweep->joined && a == r->sweep->lanes;
+    r->trips[a] = (Trip){first, global, joined ? 1 : unroll, axis->vector * (joined ? unroll : 1)};
     emit_loops(r, a + 1);
     if (!once) loop_end(e, &loop);
 }

@@ -57,6 +57,7 @@ typedef struct Sweep {
     int axis_count, lanes;
     SweepAxis axes[MAX_LOOPS];
     bool reduces;
+    bool joined; /* the steps along its lanes are one long vector, so that they share a reduce-range's loop */
     bool peeled; /* rows start between vectors: their aligned middle goes by vectors, the ends singly */
     int inner;   /* the loops from here on are all reduced; the accumulators live around them */
     Ints interior, prefetch; /* as written; either may be empty */

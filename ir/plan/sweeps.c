@@ -277,6 +277,16 @@ static void deal_steps(Sweep *sweep, int warp_size) {
     }
 }
 
+static bool can_join_steps(const RowsPlan *plan, const Sweep *sweep) {
+    const SweepAxis *lanes = &sweep->axes[sweep->lanes];
+    bool has_range = false;
+    FOR_EACH_INSTR (instr, fusion_body(plan->fusion)) has_range |= instr->op == OP_REDUCE_RANGE;
+    return has_range && plan->sweeps.count == 1 && !sweep->reduces && is_power_of_two(lanes->unroll) &&
+           lanes->unroll * lanes->vector <= MAX_VECTOR &&
+           gcd64(lanes->span, lanes->extent) % axis_step(lanes) == 0 &&
+           lanes->extent % min64(lanes->span, lanes->extent) == 0;
+}
+
 Status rows_read_tile(RowsPlan *plan) {
     const Instr *fusion = plan->fusion;
     plan->tile = attr_ints(fusion, ATTR_TILE);
@@ -324,6 +334,7 @@ Status rows_read(IndexPool *pool, const Target *target, const Instr *fusion, Row
         TRY(read_hints(plan, target, sweep));
         TRY(number_threads(plan, target, sweep));
         TRY(check_reductions(sweep));
+        sweep->joined = target && target->gpu && can_join_steps(plan, sweep);
         sweep->peeled = target && target->gpu && sweep_can_peel(sweep, sweep->axes[sweep->lanes].vector);
         for (int s = 0; s < sweep->stages.count; s++) TRY(check_order(plan, sweep->stages.at[s]));
     }

@@ -14,6 +14,7 @@ enum {
     UNROLLED_WORK = 2000,
     REUSED_SHARE = 12,
     MOST_STEPS = 8,
+    MOST_JOINED = 4,
     BYTES_IN_FLIGHT = 64, /* for each thread */
 };
 
@@ -67,7 +68,10 @@ static int widest_vector(const RowsTiling *t, const Nest *nest) {
 
 /* Vectors that a thread should have in flight from each array. */
 static int64_t depth(const Nest *nest, int vector) {
-    if (nest->range_width) return 1;
+    if (nest->range_width) /* only as many as are joined in one loop */
+        return nest->range_width % ((int64_t)WARP * vector)
+                   ? 1
+                   : gcd64(MOST_JOINED, nest->range_width / WARP / vector);
     int bytes = 0;
     for (const Probe *probe = nest->probes.at; probe < nest->probes.at + nest->probes.count; probe++) {
         const Probe *first = nest->probes.at;
@@ -252,7 +256,7 @@ static void unroll(Nest *nest, int64_t threads) {
     for (const SweepAxis *axis = sweep->axes; axis < sweep->axes + sweep->axis_count; axis++)
         elements *= (double)ceil_div(min64(axis->span, axis->extent), axis->threads);
     /* The largest blocks leave each thread only 64 registers. */
-    bool whole = !nest->range_width && elements <= (threads > 512 ? HELD_ELEMENTS / 2.0 : HELD_ELEMENTS) &&
+    bool whole = elements <= (threads > 512 ? HELD_ELEMENTS / 2.0 : HELD_ELEMENTS) &&
                  elements * nest->work <= UNROLLED_WORK;
     int64_t room = whole ? HELD_ELEMENTS : depth(nest, vector);
     for (SweepAxis *axis = sweep->axes + sweep->axis_count; axis-- > sweep->axes;) {
@@ -274,6 +278,17 @@ static void fit_accumulators(const RowsTiling *t, SweepAxis *lanes, int64_t accu
         lanes->vector /= 2;
 }
 
+/* Steps along the lanes share one loop of a reduce-range, and so its indices. No thread is left idle for it.
+ */
+static void join_steps(Nest *nest, int64_t threads) {
+    SweepAxis *lanes = &nest->sweep.axes[nest->sweep.lanes];
+    int64_t vectors = lanes->span / lanes->vector, in_tile = vectors;
+    for (const SweepAxis *axis = nest->sweep.axes; axis < nest->sweep.axes + nest->sweep.axis_count; axis++)
+        in_tile *= axis == lanes ? 1 : axis->span;
+    lanes->unroll =
+        (int)gcd64(depth(nest, lanes->vector), max64(1, min64(vectors / WARP, in_tile / threads)));
+}
+
 static void size_nest(RowsTiling *t, Nest *nest, int64_t threads) {
     Sweep *sweep = &nest->sweep;
     SweepAxis *lanes = &sweep->axes[sweep->lanes];
@@ -289,8 +304,9 @@ static void size_nest(RowsTiling *t, Nest *nest, int64_t threads) {
         if (axis->row >= 0) axis->unroll = (int)max64(axis->unroll, gcd64(t->steps[axis->row], axis->span));
     if (reader) nest_row_axis(nest, reader->sweep.axes[reader->sweep.lanes].row)->unroll = lanes->vector;
     if (sweep->reduces && !lanes->reduced) fit_accumulators(t, lanes, threads * min64(copies, 4));
+    if (nest->range_width && lanes->row >= 0) join_steps(nest, threads);
     share_threads(sweep, threads);
-    if (!reader || lanes->vector == 1) unroll(nest, threads);
+    if (!nest->range_width && (!reader || lanes->vector == 1)) unroll(nest, threads);
 }
 
 void size_for_gpu(RowsTiling *t) {
