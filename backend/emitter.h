@@ -125,6 +125,8 @@ Value emit_binary(Emitter *e, Op op, Type type, Value a, Value b);
 Value emit_unary(Emitter *e, Op op, Type type, Value a);
 Value emit_convert(Emitter *e, Value value, Type from, Type to);
 Value emit_multiply_add(Emitter *e, Type type, Value a, Value b, Value c); /* fused, for floats */
+/* On a GPU, a / b in f32, correctly rounded, with one branch for all lanes. Fast for a positive `b`. */
+Value emit_quotients(Emitter *e, Value a, Value b);
 /* e^x for x <= 0, in f32 or f64, with an error that is small next to 1 rather than next to the result. */
 Value emit_softmax_weight(Emitter *e, Type type, Value x);
 Value emit_compare(Emitter *e, const char *direction, Type type, Value a, Value b); /* "LT", "EQ", ... */

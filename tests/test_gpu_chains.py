@@ -90,6 +90,43 @@ def test_chains_agree_with_the_interpreter(hloc, name):
             assert_close(*pair, 2**-6 if dtype == BF16 else 2**-8)
 
 
+@pytest.mark.parametrize("target", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("by_key", [False, True])
+def test_a_chain_rounds_its_quotients_correctly(hloc, by_key, target):
+    """Each row's maximum picks one quotient. Extreme operands come last, so the others stay on the fast path."""
+    rows, keys = 2048, 128
+    rng = np.random.default_rng(0)
+    edges = np.array(
+        [0, 1e-45, 3e-39, 2**-100, 2**-76, 2**-48, 1, 2**48, 2**76, 3e38, np.inf, np.nan], np.float32
+    )
+    edges = np.concatenate([edges, -edges])
+    a = np.ldexp(rng.uniform(-1, 1, rows), rng.integers(-70, 76, rows)).astype(np.float32)
+    b = np.ldexp(rng.uniform(1, 2, rows), rng.integers(-48, 48, rows)).astype(np.float32)
+    a[:4], b[4:64] = [0.0, -0.0, 0.0, -0.0], np.nextafter(np.float32(2), np.float32(0))
+    a[-1088:-576], b[-1088:-576] = rng.integers(2**32, size=(2, 512), dtype=np.uint32).view(np.float32)
+    a[-576:], b[-576:] = np.repeat(edges, 24), np.tile(edges, 24)
+    b = b[:keys] if by_key else b
+
+    def picked(x, y, a, b):
+        ones = jnp.dot(x, y.T, preferred_element_type=F32)
+        quotients = ones * a[:, None] / (b if by_key else b[:, None])
+        return jnp.where(jnp.arange(rows)[:, None] % keys == jnp.arange(keys), quotients, -np.inf).max(axis=1)
+
+    inputs = np.full((rows, 16), 0.25, np.float16), np.full((keys, 16), 0.25, np.float16), a, b
+    path = hloc.module(jax.jit(picked).lower(*inputs).as_text("hlo"))
+    options = ["--target", target, "--memory-limit", "100000"]
+    # The simulator would compute an approximate division exactly.
+    assert not re.search(
+        r"div\.(full|approx)", hloc("compile", path, "--emit", "ptx", "-o", "-", *options).stdout
+    )
+    (got,) = hloc.run(path, *inputs, device="sim", options=options)
+    assert "stream" in [kernel["kind"] for kernel in hloc.report["kernels"]]
+    with np.errstate(all="ignore"):
+        wanted = a / np.resize(b, rows)
+    np.testing.assert_array_equal(got, wanted)
+    np.testing.assert_array_equal(np.signbit(got[wanted == 0]), np.signbit(wanted[wanted == 0]))
+
+
 def grouped(q, k, v):
     return jax.nn.dot_product_attention(q, k, v, is_causal=True)
 

@@ -59,6 +59,35 @@ static Value quotient(Math m, Value a, Value b) {
     return choose(m, test(m, rest, LLVMRealONE, 0), multiply_add(m, rest, inverse, q), q);
 }
 
+/* The steps of div.rn where nothing underflows or overflows: the rest is exact, and corrects the last bit.
+ * Negating it keeps the sign of a zero. */
+static Value modest_quotient(Math m, Value a, Value b) {
+    Value inverse = approximate(m, "llvm.nvvm.rcp.approx.ftz.f", b, NULL);
+    inverse = multiply_add(m, inverse, multiply_add(m, negate(m, b), inverse, real(m, 1)), inverse);
+    Value q = multiply(m, a, inverse);
+    return multiply_add(m, negate(m, multiply_add(m, b, q, negate(m, a))), inverse, q);
+}
+
+static Value is_extreme_quotient(Math m, Value a, Value b) {
+    Value tiny = word_and(m, test(m, a, LLVMRealONE, 0), test(m, magnitude(m, a), LLVMRealOLT, 0x1p-76));
+    Value by_divisor = word_or(m, test(m, b, LLVMRealOLT, 0x1p-48), test(m, b, LLVMRealOGT, 0x1p48));
+    return word_or(m, word_or(m, tiny, test(m, magnitude(m, a), LLVMRealOGT, 0x1p76)), by_divisor);
+}
+
+Value emit_quotients(Emitter *e, Value a, Value b) {
+    Math m = {e, TYPE_F32, (int)max64(value_lanes(a), value_lanes(b))}, one = {e, TYPE_F32, 1};
+    a = emit_splat(e, a, m.lanes), b = emit_splat(e, b, m.lanes);
+    Value extreme = emit_number(e, TYPE_PRED, 0), result = emit_local(e, LLVMTypeOf(a));
+    for (int i = 0; i < m.lanes; i++)
+        extreme =
+            word_or(one, extreme, is_extreme_quotient(one, emit_lanes(e, a, i, 1), emit_lanes(e, b, i, 1)));
+    local_set(e, result, modest_quotient(m, a, b));
+    Branch branch = if_rarely(e, extreme);
+    local_set(e, result, divide(m, a, b));
+    if_end(e, &branch);
+    return local_get(e, result);
+}
+
 static Value square_root(Math m, Value a) {
     bool coarse = m.e->target->gpu && m.precision <= BF16_PRECISION;
     return coarse ? approximate(m, "llvm.nvvm.sqrt.approx.f", a, NULL) : call1(m, "llvm.sqrt", a);

@@ -4,6 +4,8 @@
 #include "backend/stream.h"
 #include "backend/nvptx/combine.h"
 
+enum { QUOTIENTS_AT_ONCE = 8 };
+
 /* A tile of queries. */
 typedef struct Job {
     const GpuStream *plan;
@@ -106,46 +108,57 @@ typedef struct Visit {
     Worker worker;
     Value counter;
     int products;
+    int lanes;                /* of scores, that are mapped together */
     Product scores[2], mixed; /* the first scores become the logits */
     Softmax softmax;
 } Visit;
 
-static void scores_to_logits(Emitter *e, const Visit *v, const Index *block, const KeyBlocks *clear) {
+static Value supply_quotient(Emitter *e, void *context, Instr *divide, int leaf, Coord at,
+                             const Index *guard) {
+    (void)context, (void)leaf;
+    Value dividend = emit_element(e, divide->operands[0], at, guard);
+    return emit_quotients(e, dividend, emit_element(e, divide->operands[1], at, guard));
+}
+
+/* No term's steps can pass the branch of a division, so a chain gives several terms one. */
+static void share_divisions(Emitter *e, Visit *v) {
+    const Stream *s = v->job->plan->stream;
+    for (int i = 0; s->is_chain && i < s->interior.count; i++) {
+        if (s->interior.at[i]->op != OP_DIVIDE || s->interior.at[i]->shape->type != TYPE_F32) continue;
+        emit_supply(e, s->interior.at[i], supply_quotient, NULL);
+        v->lanes = (int)gcd64(QUOTIENTS_AT_ONCE, 2 * (int64_t)v->scores->column_blocks);
+    }
+}
+
+/* The thread's `lanes` columns of a row, from column `first` of its own on. */
+static void map_scores(Emitter *e, const Visit *v, const Index *block, const KeyBlocks *clear, int row,
+                       int first) {
     IndexPool *pool = e->pool;
     const Job *job = v->job;
+    const Product *p = v->scores;
+    const Index *query = index_add(pool, job->query, product_row(e, p, row / 2, row % 2));
+    const Index *lane = index_lane(pool, v->lanes);
+    const Index *column = index_add(pool, product_column(e, p, first / 2), index_mod(pool, lane, 2));
+    column = index_scale_add(pool, index_div(pool, lane, 2), BLOCK_COLUMNS, column);
+    Value scores[2], parts[QUOTIENTS_AT_ONCE];
+    for (int i = 0; i < v->products; i++) {
+        for (int j = 0; j < v->lanes; j++) parts[j] = local_get(e, product_local(&p[i], row, first + j));
+        scores[i] = emit_join(e, v->lanes, parts);
+    }
+    Value logits =
+        emit_stream_logits(e, job->plan->stream, clear, job->batch, query,
+                           index_scale_add(pool, block, job->plan->keys, column), p->crew->sum, scores);
+    for (int j = 0; j < v->lanes; j++)
+        local_set(e, product_local(p, row, first + j), emit_lanes(e, logits, j, 1));
+}
+
+static void scores_to_logits(Emitter *e, const Visit *v, const Index *block, const KeyBlocks *clear) {
     const Product *p = v->scores;
     bool only_scaled = clear && clear->scale > 0;
     if (v->softmax.unit)
         local_set(e, v->softmax.unit, emit_number(e, p->crew->sum, only_scaled ? clear->scale : 1));
-    for (int row = 0; row < 2 * p->row_blocks && !only_scaled; row++) {
-        const Index *query = index_add(pool, job->query, product_row(e, p, row / 2, row % 2));
-        for (int j = 0; j < p->column_blocks; j++) {
-            const Index *key = index_scale_add(pool, block, job->plan->keys, product_column(e, p, j));
-            Value pairs[2];
-            for (int i = 0; i < v->products; i++) pairs[i] = product_pair(e, &p[i], row, j);
-            Value pair = emit_stream_logits(e, job->plan->stream, clear, job->batch, query,
-                                            index_add(pool, key, index_lane(pool, 2)), p->crew->sum, pairs);
-            for (int i = 0; i < 2; i++)
-                local_set(e, product_local(p, row, 2 * j + i), emit_lanes(e, pair, i, 1));
-        }
-    }
-}
-
-/* Within 2 ulp over the whole range. A correctly rounded quotient branches, and so would run one term at a
- * time. */
-static Value supply_quotient(Emitter *e, void *context, Instr *divide, int leaf, Coord at,
-                             const Index *guard) {
-    (void)context, (void)leaf;
-    Type type = divide->shape->type;
-    Value sides[2], quotients[2];
-    for (int i = 0; i < 2; i++)
-        sides[i] = emit_splat(
-            e, emit_convert(e, emit_element(e, divide->operands[i], at, guard), type, TYPE_F32), 2);
-    for (int i = 0; i < 2; i++)
-        quotients[i] =
-            emit_intrinsic(e, "llvm.nvvm.div.full", 0, NULL, 2,
-                           (Value[]){emit_lanes(e, sides[0], i, 1), emit_lanes(e, sides[1], i, 1)});
-    return emit_convert(e, emit_join(e, 2, quotients), TYPE_F32, type);
+    for (int first = 0; first < 2 * p->column_blocks && !only_scaled; first += v->lanes)
+        for (int row = 0; row < 2 * p->row_blocks; row++) map_scores(e, v, block, clear, row, first);
 }
 
 static void make_logits(Emitter *e, const Visit *v, const Index *block) {
@@ -311,13 +324,11 @@ static void consume(Emitter *e, const void *context, const Queue *queues, Worker
     const Stream *s = plan->stream;
     Value counter = counter_create(e);
     Job job = jobs_begin(e, plan);
-    Visit v = {&job, queues, worker, counter, plan->rings[RING_K].feed_count};
+    Visit v = {&job, queues, worker, counter, plan->rings[RING_K].feed_count, .lanes = 2};
     for (int i = 0; i < v.products; i++)
         v.scores[i] = product_create(e, &plan->crew, worker, plan->queries, plan->keys);
     v.mixed = product_create(e, &plan->crew, worker, plan->queries, plan->width);
-    for (Instr *const *map = s->interior.at; s->is_chain && map < s->interior.at + s->interior.count; map++)
-        if ((*map)->op == OP_DIVIDE && type_accumulator((*map)->shape->type) == TYPE_F32)
-            emit_supply(e, *map, supply_quotient, NULL);
+    share_divisions(e, &v);
     queue_wait(e, &queues[RING_Q], job.round);
     (!s->is_chain ? run_softmax : s->hero->op == OP_DOT ? run_dot : run_reduce)(e, &v);
     jobs_end(e, &job);
