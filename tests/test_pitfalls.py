@@ -351,10 +351,8 @@ def test_a_body_that_is_associative_keeps_the_order_of_its_elements(hloc, device
             "p = compare(b, b), direction=NE  q = compare(a, b), direction=LT  r = or(p, q)  c = select(r, b, a)",
             True,
         ),
-        (
-            "q = compare(a, b), direction=LT  c = select(q, b, a)",
-            False,
-        ),  # it keeps only a NaN that comes first
+        # It keeps only a NaN that comes first.
+        ("q = compare(a, b), direction=LT  c = select(q, b, a)", False),
         ("e = abs(a)  f = abs(b)  q = compare(e, f), direction=LT  c = select(q, b, a)", False),
     ],
 )
@@ -364,3 +362,16 @@ def test_only_a_body_that_is_proved_to_commute_is_regrouped(hloc, steps, commute
     assert (
         "reduce-window" not in hloc("opt", hloc.module(module(entry, body)), "--target", "cpu").stdout
     ) == commutes
+
+
+@every_device
+def test_the_distance_of_unsigned_numbers_is_not_symmetric(hloc, device):
+    """The body adds small numbers, as the samples are, and takes the `abs` of a wrapped difference otherwise."""
+    body = """fold { a = u32[] parameter(0)  b = u32[] parameter(1)  limit = u32[] constant(1000)
+        top = maximum(a, b)  small = compare(top, limit), direction=LT
+        d = subtract(a, b)  e = abs(d)  s = add(a, b)  c = select(small, s, e) }"""
+    entry = (
+        f"x = u32[{N}] parameter(0)  z = u32[] constant(0)  y = reduce(x, z), dimensions={{0}}, to_apply=fold"
+    )
+    x = np.arange(1000, 1000 + N, dtype=np.uint32)
+    assert_equal(hloc.run(module(entry, body), x, device=device), -int(x.sum()) % 2**32)

@@ -50,7 +50,7 @@ static bool next_case(Proof *p) {
 }
 
 static bool is_nan(Proof *p, Type type, Term x) {
-    return type_is_float(type) && choose(p, term(p, IS_NAN, 0, x & ~1, 0, 0), 2);
+    return type_is_float(type_component(type)) && choose(p, term(p, IS_NAN, 0, x & ~1, 0, 0), 2);
 }
 
 static Order order(Proof *p, Type type, Term x, Term y) {
@@ -82,7 +82,7 @@ static Term evaluate_step(Proof *p, const Instr *step, Term x, Term y, Term z) {
     if (type == TYPE_PRED && step->op == OP_NOT) return x ^ YES;
     if (type == TYPE_PRED && step->op == OP_AND) return x & y;
     if (type == TYPE_PRED && step->op == OP_OR) return x | y;
-    if (step->op == OP_ABS) x &= ~1;
+    if (step->op == OP_ABS && type_class(input) != CLASS_UNSIGNED) x &= ~1;
     bool swaps = op_has(step->op, COMMUTATIVE) && x > y;
     return term(p, step->op, plain ? (int64_t)type : -1 - step->id, swaps ? y : x, swaps ? x : y, z);
 }
