@@ -278,6 +278,12 @@ void instr_set_operands(Instr *instr, int count, Instr *const *operands) {
     for (int i = 0; i < count; i++) add_use(instr, i);
 }
 
+bool instrs_contain(const InstrList *list, const Instr *instr) {
+    for (int i = 0; i < list->count; i++)
+        if (list->at[i] == instr) return true;
+    return false;
+}
+
 void instr_replace_uses(Instr *instr, Instr *with) {
     if (instr == with) return;
     for (Use *use = instr->uses, *next; use; use = next) {

@@ -197,6 +197,8 @@ void computation_remove_dead_code(Computation *computation);    /* keeps paramet
 void computation_sort(Computation *computation);     /* restores operands before users, moving little */
 void computation_renumber(Computation *computation); /* makes ids 0, 1, 2, ... in list order */
 
+bool instrs_contain(const InstrList *list, const Instr *instr);
+
 /* A new instruction before `before`, or last if that is NULL. `stem` NULL names it after its op. */
 Instr *instr_create(Computation *computation, Instr *before, const char *stem, Op op, const Shape *shape,
                     int operand_count, Instr *const *operands);

@@ -31,12 +31,6 @@ typedef struct Chainer {
     bool *seen;
 } Chainer;
 
-static bool contains(const InstrList *list, const Instr *instr) {
-    for (int i = 0; i < list->count; i++)
-        if (list->at[i] == instr) return true;
-    return false;
-}
-
 static bool is_thin_product(const Instr *instr) {
     if (instr->op != OP_DOT || type_bits(instr->operands[0]->shape->type) != 16) return false;
     int64_t inputs = shape_elements(instr->operands[0]->shape) + shape_elements(instr->operands[1]->shape);
@@ -74,7 +68,7 @@ static bool gather_web(Chainer *c, Instr *product, Web *web) {
             else if (c->woven[user->id] || c->settled[user->id] ||
                      (user->op != OP_DOT && user->op != OP_REDUCE))
                 closed = false;
-            else if (closed && !contains(&web->sinks, user))
+            else if (closed && !instrs_contain(&web->sinks, user))
                 PUSH(c->context->scratch, web->sinks, user);
         }
     }
@@ -97,7 +91,7 @@ static Instr *copy_tree(const Copier *copier, Instr *instr) {
             if (member != instr->operands[k]) continue;
             if (!copier->copies[i]) copier->copies[i] = copy_tree(copier, member);
             if (copier->marks && member->op == OP_DOT) attr_set_text(copier->copies[i], ATTR_PLACE, "scores");
-            if (copier->marks && contains(copier->sure_weights, member))
+            if (copier->marks && instrs_contain(copier->sure_weights, member))
                 attr_set_text(copier->copies[i], ATTR_PLACE, "weights");
             operands[k] = copier->copies[i];
         }

@@ -69,14 +69,8 @@ static bool may_be_weights(Instr *instr) {
            source_of(instr->operands[1], false)->op == OP_EXP;
 }
 
-static bool contains(const InstrList *list, const Instr *instr) {
-    for (int i = 0; i < list->count; i++)
-        if (list->at[i] == instr) return true;
-    return false;
-}
-
 static void claim(Matcher *m, Instr *instr) {
-    if (!contains(&m->stream->interior, instr)) PUSH(m->arena, m->stream->interior, instr);
+    if (!instrs_contain(&m->stream->interior, instr)) PUSH(m->arena, m->stream->interior, instr);
 }
 
 static Element operand_of(const Mapper *mapper, Element x, int operand) {
@@ -269,9 +263,9 @@ static bool is_private(const Stream *s) {
         const Instr *instr = s->interior.at[i];
         if (instr == instr->parent->root || attr_find(instr, ATTR_PIN)) return false;
         FOR_EACH_USE (use, instr)
-            if (use->user != s->output && !contains(&s->interior, use->user)) return false;
+            if (use->user != s->output && !instrs_contain(&s->interior, use->user)) return false;
     }
-    return !contains(&s->interior, s->v);
+    return !instrs_contain(&s->interior, s->v);
 }
 
 /* Digits of the queries that the keys depend on belong to the batch. */

@@ -83,19 +83,13 @@ static bool can_repeat(const Stored *stored) {
     return stored->instr->op == OP_FUSION && !attr_find(stored->instr, ATTR_IN_PLACE);
 }
 
-static bool in_chain(const Candidate *c, const Instr *fusion) {
-    for (int i = 0; i < c->chain.count; i++)
-        if (c->chain.at[i] == fusion) return true;
-    return false;
-}
-
 /* Operands that are gone by then are computed again too, or else kept longer. */
 static bool add_to_chain(Round *r, Candidate *c, Instr *fusion) {
     PUSH(r->arena, c->chain, fusion);
     c->seconds += r->target->launch_seconds + traffic_seconds(r->target, kernel_traffic(r->arena, fusion));
     for (int i = 0; i < fusion->operand_count; i++) {
         Stored *operand = frame_leaves(c->frame, fusion->operands[i]).at[0];
-        if (in_chain(c, operand->instr)) continue;
+        if (instrs_contain(&c->chain, operand->instr)) continue;
         bool at_hand =
             operand->end >= time_of(c->frame, c->next_user) || group_of(&r->trial, operand)->read_only;
         if (!at_hand && operand->end < r->peak && can_repeat(operand) && c->chain.count < MAX_CHAIN) {
@@ -134,7 +128,7 @@ static int best_first(const void *left, const void *right) {
 static Instr *repeat(Round *r, const Candidate *c, Table *copies, Instr *instr) {
     const Instr *source = instr;
     while (source->op == OP_BITCAST || source->op == OP_GET_TUPLE_ELEMENT) source = source->operands[0];
-    if (!in_chain(c, source)) return instr;
+    if (!instrs_contain(&c->chain, source)) return instr;
     Instr *copy = table_get(copies, &instr->id, sizeof instr->id);
     if (copy) return copy;
     Instr **operands = NEW_ARRAY(r->arena, Instr *, instr->operand_count);
