@@ -17,8 +17,7 @@
 
 enum { LARGEST_WEB = 128, TYPICAL_TILE = 64, PIECES_WORK = 10 };
 
-static const double EFFICIENCY = 0.8;  /* of the tensor cores */
-static const double WORTHWHILE = 0.85; /* of the time when stored, since an estimate is only that */
+static const double EFFICIENCY = 0.8; /* of the tensor cores */
 
 typedef struct Web {
     InstrList members, sinks, sure_weights;

@@ -16,8 +16,6 @@
 
 enum { FEW_SPLITS = 8, MOST_SPLITS = 256, LEAST_RUN = 128 };
 
-static const double WORTHWHILE = 0.85; /* of the time without it, since an estimate is only that */
-
 typedef struct Split {
     int position; /* among the contracting dimensions */
     int64_t count;

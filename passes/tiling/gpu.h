@@ -28,6 +28,9 @@ bool *gpu_find_streams(const PassContext *context, Computation *computation, int
  * the operands now differ in type. */
 bool narrow_dot(Instr *dot);
 
+/* A rewrite must promise this share of the time without it, since an estimate is only that. */
+static const double WORTHWHILE = 0.85;
+
 /* The time that a grid of so many blocks takes to draw the bytes from memory. */
 double gpu_memory_seconds(const Target *target, double bytes, double blocks);
 

@@ -11,7 +11,6 @@ enum { USUAL_STAGES = 4, FEWEST_KEYS = 16 };
 
 static const double EFFICIENCY = 0.6;   /* of the engine, beside a softmax */
 static const double START_BLOCKS = 1.5; /* of keys: the time that a tile takes to get going and to end */
-static const double WORTHWHILE = 0.85;  /* of the time without splits, since an estimate is only that */
 
 /* In order of preference. Warps have 16 queries each. */
 typedef struct Candidate {
