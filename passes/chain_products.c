@@ -20,14 +20,15 @@ enum { LARGEST_WEB = 128, TYPICAL_TILE = 64, PIECES_WORK = 10 };
 static const double EFFICIENCY = 0.8; /* of the tensor cores */
 
 typedef struct Web {
-    InstrList members, sinks, sure_weights;
+    InstrList members, sinks;
+    InstrList sure_weights; /* what `stream_sure_weights` gives for each sink */
 } Web;
 
 typedef struct Chainer {
     PassContext *context;
     const bool *settled; /* by id: part of a stream already */
     bool *woven;         /* by id: a member of some web */
-    bool *seen;
+    bool *seen;          /* by id: gathered into its web */
 } Chainer;
 
 static bool is_thin_product(const Instr *instr) {

@@ -152,12 +152,11 @@ typedef struct {
 /* `buffers` are the launch's operands, then its results. `scratch` is the thread's own, aligned to 64. */
 typedef void HloxCpuKernel(void *const *buffers, int64_t first_tile, int64_t end_tile, void *scratch);
 
+/* Each only permits something, so a runtime may ignore those that it does not know. */
 enum {
-    HLOX_PARALLEL = 1, /* CPU: worth waking other threads for */
-    HLOX_DEPENDENT_LAUNCH =
-        2, /* GPU: runs griddepcontrol.wait before it touches memory, so may start early */
-    HLOX_RESIDENT =
-        4, /* GPU: strides by the grid's size, so fewer clusters than `tile_count` asks for will do */
+    HLOX_PARALLEL = 1,         /* CPU: worth waking other threads for */
+    HLOX_DEPENDENT_LAUNCH = 2, /* GPU: may start early: it runs griddepcontrol.wait before any access */
+    HLOX_RESIDENT = 4,         /* GPU: may get fewer clusters than `tile_count` asks for */
 };
 
 /* A GPU kernel takes a pointer for each operand, then for each result, then its tensor maps by value. */

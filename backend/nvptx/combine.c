@@ -27,12 +27,10 @@ static const Index *partial_offset(IndexPool *pool, Partials p, const Index *col
                          (const Index *[]){p.batch, p.query, p.split, column});
 }
 
-static void store_pair(Emitter *e, Partials p, const Index *column, const Index *guard, Value first,
-                       Value second) {
+static void store_pair(Emitter *e, Partials p, const Index *column, const Index *guard, Value pair) {
     IndexPool *pool = e->pool;
     emit_store(e, workspace(e, p.plan), partial_offset(pool, p, index_add(pool, column, index_lane(pool, 2))),
-               index_and(pool, guard, index_below(pool, p.query, p.plan->stream->queries)),
-               emit_join(e, 2, (Value[]){first, second}));
+               index_and(pool, guard, index_below(pool, p.query, p.plan->stream->queries)), pair);
 }
 
 void store_partials(Emitter *e, const GpuStream *plan, const Softmax *s, const Index *split,
@@ -43,12 +41,10 @@ void store_partials(Emitter *e, const GpuStream *plan, const Softmax *s, const I
     for (int row = 0; row < softmax_rows(s); row++) {
         Partials p = {plan, split, batch,
                       index_add(pool, first_query, product_row(e, mixed, row / 2, row % 2))};
-        store_pair(e, p, index_constant(pool, plan->width), leads_quad, local_get(e, s->shifts[row]),
-                   softmax_sum(e, s, row));
-        for (int j = 0; j < mixed->column_blocks; j++) {
-            const Value *pair = &product_sums(mixed, row / 2, j)[row % 2 * 2];
-            store_pair(e, p, product_column(e, mixed, j), NULL, local_get(e, pair[0]), local_get(e, pair[1]));
-        }
+        Value scale[] = {local_get(e, s->shifts[row]), softmax_sum(e, s, row)};
+        store_pair(e, p, index_constant(pool, plan->width), leads_quad, emit_join(e, 2, scale));
+        for (int j = 0; j < mixed->column_blocks; j++)
+            store_pair(e, p, product_column(e, mixed, j), NULL, product_pair(e, mixed, row, j));
     }
 }
 

@@ -306,22 +306,15 @@ static Prover prove(const Mapper *mapper, const Stream *s, const Index *b, const
                           .key = index_variable(pool, "key", 0, s->keys - 1, NULL)};
     KeyRange all = {index_constant(pool, 0), index_constant(pool, s->keys)};
     const Index *last_query = index_offset(pool, first_query, min64(block_queries, s->queries) - 1);
-    Prover p = {mapper,
-                pool,
-                s,
-                blocks,
-                first_query,
-                last_query,
-                all,
-                all,
-                all,
-                stream_neutral(s) != 0,
-                index_constant(pool, 1)};
+    Prover p = {mapper, pool, s, blocks, first_query, last_query, all, all, all};
+    p.modest = index_constant(pool, 1);
     Coord at = stream_logits(mapper, s, b, blocks->query, blocks->key).at;
-    if (p.complete)
-        find_masks(&p, s->logits, at, 1);
-    else
+    if (stream_neutral(s) == 0) {
         find_zeros(&p, s->logits, at);
+    } else {
+        p.complete = true;
+        find_masks(&p, s->logits, at, 1);
+    }
     return p;
 }
 

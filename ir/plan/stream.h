@@ -41,8 +41,8 @@ typedef struct Stream {
     Path to_scores;     /* from the logits */
 
     bool is_chain;
-    const struct Stream
-        *next; /* the same chain, with `scores`, `q`, `k` and `depth` of its other product; or NULL */
+    /* The same chain, with `scores`, `q`, `k` and `depth` of its other product; or NULL. */
+    const struct Stream *next;
 } Stream;
 
 /* Whether `hero` is the hero of a stream. Works before fusion and inside a fusion's body. */
@@ -77,8 +77,8 @@ typedef struct MaskTest {
 typedef struct KeyBlocks {
     const Index *first, *clear_first, *clear_end, *end;
     LIST(MaskTest) tests;
-    double
-        scale; /* if the logits of clear blocks are just f32 scores times a positive number, that; else 0 */
+    /* If the logits of clear blocks are just f32 scores times a positive number, that; else 0. */
+    double scale;
     const Index *query, *key; /* variables */
 } KeyBlocks;
 

@@ -70,7 +70,6 @@ bool may_regroup(Arena *scratch, Instr *instr) {
     }
     void **in_order = try_body(scratch, instr, INTS(TRIALS, (int64_t)STEPS * LANES), samples);
     void **lanes = try_body(scratch, instr, INTS(TRIALS, STEPS, LANES), samples);
-
     void **regrouped = try_body(scratch, instr, INTS(TRIALS, LANES), lanes);
     for (int k = 0; k < arity; k++)
         if (!agree(instr->operands[k]->shape->type, in_order[k], regrouped[k])) return false;

@@ -101,7 +101,6 @@ static hloc_error *capture(hloc_context *context, uint32_t first, CUgraphExec *e
     CUresult result = driver->cuStreamEndCapture(state->own_stream, &graph);
     if (!error) error = driver_error(driver, result, "cuStreamEndCapture");
     if (!error) error = install(driver, graph, executable);
-
     result = graph ? driver->cuGraphDestroy(graph) : CUDA_SUCCESS;
     return error ? error : driver_error(driver, result, "cuGraphDestroy");
 }
