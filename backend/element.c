@@ -187,12 +187,12 @@ static Value leaf_element(Emitter *e, Instr *instr, int leaf, Coord at, const In
     if (index_never(guard)) return LLVMConstNull(register_type(e, shape->type, 1));
     if (!guard) guard = index_constant(e->pool, 1);
     if (instr->op == OP_TUPLE) return compute_element(e, instr, leaf, at, guard);
-    const Supply *supply = find_supply(e, instr);
-    Value value = supply ? supply->supply(e, supply->context, instr, leaf, at, guard) : NULL;
-    if (value) return value;
     /* What is the same in all lanes is computed once, if any of them wants it. */
     if (coord_lanes(shape->rank, at) == 1)
         guard = shape->rank ? guard_any_lane(e, guard) : index_constant(e->pool, 1);
+    const Supply *supply = find_supply(e, instr);
+    Value value = supply ? supply->supply(e, supply->context, instr, leaf, at, guard) : NULL;
+    if (value) return value;
     Key key = element_key(KNOWN_ELEMENT, instr, leaf, at);
     value = memo_find(e, &key, guard);
     if (!value) memo_keep(e, &key, guard, value = compute_element(e, instr, leaf, at, guard));

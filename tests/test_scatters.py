@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 
 import numpy as np
 import pytest
@@ -139,3 +140,23 @@ def test_ranges_are_not_reduced_in_a_products_kernel(hloc):
     dump = hloc("opt", hloc.module(text), "--target", "sm_90", "--stop-after", "fuse").stdout
     assert "reduce-range(" in dump
     assert not any(" dot(" in body and "reduce-range(" in body for body in dump.split("\n}\n"))
+
+
+def test_the_bounds_of_ranges_may_lie_in_scratch(hloc):
+    """A vector has a lane in each half of the concatenation, so only one of them wants the row's bounds."""
+    text = module(
+        scalars("add", "s32"),
+        """x = s32[9,256] parameter(0)  base = s32[5,256] parameter(1)  starts = s32[5] parameter(2)
+        ends = s32[5] parameter(3)  r = reduce-range(x, base, starts, ends), to_apply=add
+        ROOT y = concatenate(r, base), dimensions={1}""",
+    )
+    dump = hloc("opt", hloc.module(text), "--target", "sm_90", "--stop-after", "tile").stdout
+    edited, bounds = re.subn(r"(s32\[5\] parameter\(\d\))", r"\1, place=scratch", dump)
+    nest = "loops={5,2,256}, strides={512,256,1}, lanes=1, vector=2, threads={1,1,128}"
+    edited, nests = re.subn("loops=.*", nest, edited)
+    assert (bounds, nests) == (2, 1)
+    x, base = np.random.default_rng(0).integers(-99, 99, (2, 9, 256), np.int32)
+    starts, ends = np.array([[0, 2, 4, 4, 1], [2, 9, 4, 5, 8]], np.int32)
+    (got,) = hloc.run(edited, x, base[:5], starts, ends, device="sim")
+    sums = [x[start:end].sum(0) for start, end in zip(starts, ends, strict=True)]
+    np.testing.assert_array_equal(got, np.hstack([base[:5] + sums, base[:5]]))
