@@ -107,3 +107,15 @@ def test_large_random_program(hloc, seed):
     np.testing.assert_array_equal(got, want)
     for kernel in hloc.report["kernels"]:
         assert kernel["counted"]["bytes_read"] <= kernel["bytes_read"]
+
+
+def test_an_excerpt_does_not_cost_a_donated_operand_a_copy(hloc):
+    """A tile has half of each of seven lines, so an excerpt would take in what the next tile overwrites."""
+    text = module(
+        scalars("add", "u32"),
+        """x = u16[293,7,4096] parameter(0)  w = u32[293,7,4096] convert(x)  zero = u32[] constant(0)
+        r = reduce(w, zero), dimensions={1}, to_apply=add  b = u32[293,7,4096] broadcast(r), dimensions={0,2}
+        d = xor(w, b)  s = reduce(d, zero), dimensions={1}, to_apply=add
+        c = u32[293,7,4096] broadcast(s), dimensions={0,2}  e = subtract(d, c)  ROOT y = u16[293,7,4096] convert(e)""",
+    ).replace("HloModule m", "HloModule m, input_output_alias={ {}: (0, {}, may-alias) }")
+    assert "in_place={0}" in hloc("opt", hloc.module(text), "--target", "sm_90", "--forbid-copies").stdout

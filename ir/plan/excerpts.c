@@ -136,6 +136,12 @@ int excerpt_copies(const RowsPlan *plan, const Excerpt *excerpt) {
     return plan->launch.tiles < plan->tiles && !index_is_constant(excerpt->start) ? 2 : 1;
 }
 
+bool excerpt_exceeds_tile(const RowsPlan *plan, const Excerpt *excerpt, int result) {
+    int64_t share = stage_columns(plan, plan->stage_of[fusion_result(plan->fusion, result)->id]);
+    for (int i = 0; i < plan->rows.count; i++) share *= min64(plan->tile.at[i], plan->rows.at[i]);
+    return excerpt->length * excerpt->packed > share;
+}
+
 Status rows_read_excerpts(IndexPool *pool, const Target *target, RowsPlan *plan) {
     const Instr *fusion = plan->fusion;
     Excerpt *all = NULL;

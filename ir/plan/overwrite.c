@@ -36,15 +36,6 @@ static Coord point_of(Pairs *p, const Stage *stage) {
     return index_unflatten(p->pool, stage->domain->rank, stage->domain->dims, *position);
 }
 
-/* An excerpt that is longer than its tile's share takes in elements that other tiles would be writing. */
-static void forbid_overlapping_excerpts(Pairs *p, const RowsPlan *plan, const Stage *writer, int result) {
-    int64_t share = stage_columns(plan, writer);
-    for (int i = 0; i < plan->rows.count; i++) share *= min64(plan->tile.at[i], plan->rows.at[i]);
-    for (int i = 0; i < plan->excerpts.count; i++)
-        p->allowed[plan->excerpts.at[i]->operand * p->result_count + result] &=
-            plan->excerpts.at[i]->length * plan->excerpts.at[i]->packed <= share;
-}
-
 static bool judge_rows(Pairs *p) {
     RowsPlan plan;
     Status status = rows_read(p->pool, NULL, p->fusion, &plan);
@@ -67,7 +58,9 @@ static bool judge_rows(Pairs *p) {
             forbid_result(p, result);
         else if (writer->instr->op != OP_REDUCE)
             written = layout_offset(p->pool, shape_leaf(p->fusion->shape, result), point_of(p, writer));
-        forbid_overlapping_excerpts(p, &plan, writer, result);
+        for (int i = 0; i < plan.excerpts.count; i++)
+            if (excerpt_exceeds_tile(&plan, plan.excerpts.at[i], result))
+                p->allowed[plan.excerpts.at[i]->operand * p->result_count + result] = false;
         for (int s = 0; s < plan.stages.count; s++) {
             const Stage *stage = plan.stages.at[s];
             if (stage->sweep < writer->sweep && plan.tiles == 1) continue;

@@ -123,6 +123,9 @@ Excerpt *rows_find_excerpts(IndexPool *pool, const RowsPlan *plan); /* what each
 MUST_USE Status rows_read_excerpts(IndexPool *pool, const Target *target, RowsPlan *plan);
 /* 2 if the next tile's arrives while this tile's is in use; else 1. */
 int excerpt_copies(const RowsPlan *plan, const Excerpt *excerpt);
+/* Whether it is longer than a tile's share of the result. If that result took its operand's place, it would
+ * then take in elements that other tiles are writing. */
+bool excerpt_exceeds_tile(const RowsPlan *plan, const Excerpt *excerpt, int result);
 /* Where the operand's element, or byte of packed elements, `offset` lies in a copy of the excerpt that begins
  * at `start`. */
 const Index *excerpt_scratch_offset(IndexPool *pool, const Excerpt *excerpt, const Index *start,

@@ -47,16 +47,28 @@ static int worthiest_first(const void *a, const void *b) {
     return one->excerpt->operand - other->excerpt->operand;
 }
 
+/* Working in place saves more than an excerpt does: a buffer, and for a donated operand a copy. */
+static bool hinders_overwriting(const Choice *c, const Excerpt *excerpt, const bool *overwrites) {
+    int results = fusion_result_count(c->plan.fusion);
+    for (int r = 0; r < results; r++)
+        if (overwrites[excerpt->operand * results + r] && excerpt_exceeds_tile(&c->plan, excerpt, r))
+            return true;
+    return false;
+}
+
 /* An excerpt takes everything between its ends, which must not be more than the kernel reads anyway. */
 static void find_candidates(Choice *c) {
     const Instr *fusion = c->plan.fusion;
     const double *requested = requested_bytes(c->pool, &c->plan);
     const Excerpt *excerpts = rows_find_excerpts(c->pool, &c->plan);
+    Arena *arena = index_pool_arena(c->pool);
+    const bool *overwrites = fusion_overwrites(arena, arena, fusion);
     for (int k = 0; k < fusion->operand_count; k++) {
         Candidate candidate = {&excerpts[k], (double)shape_bytes(fusion->operands[k]->shape), requested[k]};
         if (requested[k] * NOTICED_SHARE > c->bytes && excerpts[k].bytes <= c->target->scratch_bytes &&
-            operand_allows_excerpt(fusion, k) && operand_is_read_whole(c->pool, fusion, k))
-            PUSH(index_pool_arena(c->pool), c->candidates, candidate);
+            operand_allows_excerpt(fusion, k) && operand_is_read_whole(c->pool, fusion, k) &&
+            !hinders_overwriting(c, &excerpts[k], overwrites))
+            PUSH(arena, c->candidates, candidate);
     }
     if (c->candidates.count)
         qsort(c->candidates.at, (size_t)c->candidates.count, sizeof(Candidate), worthiest_first);
