@@ -169,9 +169,6 @@ const Index *excerpt_scratch_offset(IndexPool *pool, const Excerpt *excerpt, con
     int64_t per_chunk = EXCERPT_CHUNK_BYTES / type_bytes(excerpt->type), period = excerpt->swizzle;
     const Index *local = index_scale_add(pool, index_div(pool, start, per_chunk), -per_chunk, offset);
     if (period == 1) return local;
-    const Index *chunk = index_div(pool, local, per_chunk);
-    const Index *turned = index_xor(pool, index_mod(pool, chunk, period),
-                                    index_mod(pool, index_div(pool, chunk, CHUNKS_PER_LINE), period));
-    chunk = index_scale_add(pool, index_div(pool, chunk, period), period, turned);
-    return index_scale_add(pool, chunk, per_chunk, index_mod(pool, local, per_chunk));
+    const Index *line = index_div(pool, local, per_chunk * CHUNKS_PER_LINE);
+    return swizzle_units(pool, local, per_chunk, period, index_mod(pool, line, period));
 }

@@ -186,6 +186,14 @@ static int64_t thread_distance(const Sweep *writer, const int64_t *strides, int 
     return 0;
 }
 
+const Index *swizzle_units(IndexPool *pool, const Index *offset, int64_t unit, int64_t period,
+                           const Index *phase) {
+    const Index *number = index_div(pool, offset, unit);
+    number = index_scale_add(pool, index_div(pool, number, period), period,
+                             index_xor(pool, index_mod(pool, number, period), phase));
+    return index_scale_add(pool, number, unit, index_mod(pool, offset, unit));
+}
+
 /* Threads that write whole lines of banks apart would all hit one bank. So each bit of a thread's number that
  * picks a line is XORed into a bit of the place within the line that no other such bit picks. That only
  * permutes the vectors which a reader finds in a line. */
@@ -205,10 +213,7 @@ static const Index *swizzle(IndexPool *pool, const Sweep *writer, const Stage *s
         taken |= spare;
     }
     if (index_never(phase)) return offset;
-    const Index *vector = index_div(pool, offset, unit);
-    vector = index_scale_add(pool, index_div(pool, vector, places), places,
-                             index_xor(pool, index_mod(pool, vector, places), phase));
-    return index_scale_add(pool, vector, unit, index_mod(pool, offset, unit));
+    return swizzle_units(pool, offset, unit, places, phase);
 }
 
 const Index *stage_scratch_offset(IndexPool *pool, const RowsPlan *plan, const Stage *stage,

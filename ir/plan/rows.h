@@ -110,6 +110,9 @@ const Index *axis_place(IndexPool *pool, const SweepAxis *axis, const Index *thr
 int64_t axis_trips(const SweepAxis *axis);            /* in one tile */
 int axis_warps(const SweepAxis *axis, int warp_size); /* how many warps its threads are spread over */
 
+/* Permutes each `period` pieces of `unit` elements, by XORing a piece's place among them with `phase`. */
+const Index *swizzle_units(IndexPool *pool, const Index *offset, int64_t unit, int64_t period,
+                           const Index *phase);
 /* Where a stage's element `at` lies in scratch, given the position within the tile along each row axis. */
 const Index *stage_scratch_offset(IndexPool *pool, const RowsPlan *plan, const Stage *stage,
                                   const Index *const *row_in_tile, Coord at);
