@@ -59,7 +59,6 @@ static Value load_element(Emitter *e, Buffer buffer, const Shape *shape, Coord a
 }
 
 static Value constant_table(Emitter *e, const Instr *constant, int alignment) {
-    enum { GLOBAL_SPACE = 1 };
     void **slot = table_slot(&e->memo->tables, (const void *)&constant, sizeof(const Instr *));
     if (*slot) return *slot;
     size_t size = (size_t)shape_elements(constant->shape) * (size_t)type_bytes(constant->shape->type);

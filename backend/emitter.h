@@ -12,6 +12,8 @@
 
 typedef LLVMValueRef Value;
 
+enum { GLOBAL_SPACE = 1, SHARED_SPACE = 3 }; /* a GPU's address spaces, as LLVM numbers them */
+
 /* Memory that holds elements of one type. */
 typedef struct Buffer {
     Value base;

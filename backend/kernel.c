@@ -9,8 +9,6 @@ enum {
     STREAMING_BYTES = 16 << 20, /* a larger result leaves the last cache before it is read again */
     MAX_TENSOR_MAPS = 16,
     TENSOR_MAP_BYTES = 128,
-    GLOBAL_SPACE = 1,
-    SHARED_SPACE = 3,
 };
 
 void emit_skeleton(Emitter *e) {

@@ -49,7 +49,6 @@ Buffer scratch_buffer(Emitter *e, Type type, int64_t offset_bytes) {
 }
 
 Value emit_address(Emitter *e, Buffer buffer, const Index *offset) {
-    enum { SHARED_SPACE = 3 };
     ENSURE(offset->lanes == 1);
     offset = index_div(e->pool, offset, elements_per_byte(buffer));
     int64_t constant = offset->kind == INDEX_SUM ? offset->constant : 0;

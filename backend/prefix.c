@@ -118,8 +118,7 @@ static Value *scan_team(const Scanner *s, Value *totals, Value **before) {
     Value *in_warp = scan_warp(s, totals, width), *scanned = in_warp;
     if (warps > 1) {
         const Index *warp = index_div(pool, s->e->thread, warp_size);
-        scanned =
-            scan_warp(s, exchange_totals(s, in_warp, warp, lane), 2 << (31 - __builtin_clz(warps - 1U)));
+        scanned = scan_warp(s, exchange_totals(s, in_warp, warp, lane), (int)power_of_two_above(warps));
         extend(s, before, from_lane(s, scanned, index_clamp(pool, index_offset(pool, warp, -1), 0, warps)),
                warp);
         last = index_constant(pool, warps - 1);

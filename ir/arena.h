@@ -89,6 +89,13 @@ static inline int64_t round_up(int64_t a, int64_t b) {
     return ceil_div(a, b) * b;
 }
 
+/* The least that is not below n. */
+static inline int64_t power_of_two_above(int64_t n) {
+    int64_t power = 1;
+    while (power < n) power *= 2;
+    return power;
+}
+
 static inline int64_t gcd64(int64_t a, int64_t b) {
     while (b) {
         int64_t rest = a % b;

@@ -3,6 +3,8 @@
 
 #include "ir/status.h"
 
+enum { SECTOR_BYTES = 32 }; /* the least that a GPU's load or store moves */
+
 typedef struct Target {
     const char *name;                     /* cpu, sm_80, sm_90 */
     const char *triple, *chip, *features; /* as LLVM spells them; the backend fills in a CPU's */

@@ -15,7 +15,6 @@ typedef struct Placed {
 
 /* A loop's kernel may have the operand in shared memory already. */
 static bool is_in_memory(const Emitter *e, const Excerpt *excerpt) {
-    enum { GLOBAL_SPACE = 1 };
     return LLVMGetPointerAddressSpace(LLVMTypeOf(e->operands[excerpt->operand].base)) == GLOBAL_SPACE;
 }
 

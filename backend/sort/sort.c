@@ -158,7 +158,7 @@ static const Index *nth_place(const Sorter *s, const Index *number, int64_t leng
     IndexPool *pool = s->e->pool;
     const SortPlan *plan = &s->plan;
     if (plan->tile_lines == 1) return number;
-    if (dims_size(plan->shape, ~(dim_bit(plan->dim + 1) - 1)) > 1)
+    if (dims_size_after(plan->shape, plan->dim) > 1)
         return index_scale_add(pool, index_mod(pool, number, plan->tile_lines), plan->pitch,
                                index_div(pool, number, plan->tile_lines));
     return index_scale_add(pool, index_div(pool, number, length), plan->pitch,

@@ -5,7 +5,7 @@ PrefixPlan prefix_describe(Instr *prefix) {
                        prefix->operand_count / 2};
     plan.length = plan.shape->dims[plan.dim];
     plan.lines = dims_size(plan.shape, dims_outside(plan.shape, dim_bit(plan.dim)));
-    plan.side_by_side = dims_size(plan.shape, ~(dim_bit(plan.dim + 1) - 1));
+    plan.side_by_side = dims_size_after(plan.shape, plan.dim);
     plan.in_order = attr_is(prefix, ATTR_PLACE, "registers");
     return plan;
 }
@@ -15,7 +15,7 @@ int64_t prefix_vector(const Target *target, const PrefixPlan *plan) {
 }
 
 bool prefix_is_wide(const PrefixPlan *plan) {
-    return plan->side_by_side * type_bytes(plan->shape->type) >= 32;
+    return plan->side_by_side * type_bytes(plan->shape->type) >= SECTOR_BYTES;
 }
 
 bool prefix_fills_across(const Target *target, const PrefixPlan *plan, int64_t lines, int64_t length) {

@@ -54,7 +54,7 @@ bool scatter_ignores_order(const Instr *scatter) {
 
 int64_t scatter_unordered_width(const ScatterPlan *plan) {
     bool runs = attr_int(plan->scatter, ATTR_UNIQUE_INDICES, false) &&
-                dims_size(plan->updates, ~(dim_bit(plan->last_window + 1) - 1)) == 1;
+                dims_size_after(plan->updates, plan->last_window) == 1;
     return runs ? dims_size(plan->updates, dim_bit(plan->last_window)) : 1;
 }
 

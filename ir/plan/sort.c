@@ -110,9 +110,7 @@ void sort_measure(const Target *target, SortPlan *plan) {
     plan->most_ranked = most_ranked(target, plan);
     plan->swizzled = target->gpu && plan->algorithm == SORT_MERGE && plan->workspace < 0 &&
                      plan->length > plan->most_ranked;
-    plan->pitch = plan->length;
-    if (plan->tile_lines > 1)
-        plan->pitch = (int64_t)1 << (63 - __builtin_clzll(2 * (uint64_t)plan->length - 1));
+    plan->pitch = plan->tile_lines > 1 ? power_of_two_above(plan->length) : plan->length;
     plan->capacity = round_up(plan->tile_lines * plan->pitch, plan->swizzled ? SWIZZLED_RECORDS : 1);
     /* Only the groups whose best record is within the bound can hold candidates. */
     if (plan->algorithm == SORT_SELECT)

@@ -22,7 +22,7 @@
 
 #include <math.h>
 
-enum { PIECE = 64, LONGEST_RANGE = 4 * PIECE, MAX_LEVELS = 6, SECTOR_BYTES = 32 };
+enum { PIECE = 64, LONGEST_RANGE = 4 * PIECE, MAX_LEVELS = 6 };
 
 /* The scatter as one of whole rows. */
 typedef struct RowScatter {
@@ -183,7 +183,7 @@ static void sort_updates(RowScatter *s) {
     }
     if (s->width > 1) PUSH(builder_arena(b), operands, build_iota(b, TYPE_S32, INTS(s->updates), 0));
     /* The mask tells the sort how many bits the keys have. */
-    Instr *sorted = build_sort_by_first(b, operands, INT64_MAX >> (__builtin_clzll((uint64_t)s->rows) - 1));
+    Instr *sorted = build_sort_by_first(b, operands, power_of_two_above(s->rows + 1) - 1);
     s->keys = build_convert(b, build_element(b, sorted, 0), TYPE_S32);
     for (int k = 0; k < s->plan.count; k++)
         updates[k] = s->width > 1 ? build_rows_at(b, updates[k], build_element(b, sorted, 1))

@@ -122,7 +122,7 @@ static bool radix_is_faster(const Target *target, const SortPlan *plan) {
 
 /* Neighbours in a line that lie far apart in memory would each take a sector in every access. */
 static bool runs_across_memory(const SortPlan *plan) {
-    return dims_size(plan->shape, ~(dim_bit(plan->dim + 1) - 1)) > 2 && plan->extent > LONGEST_ABREAST;
+    return dims_size_after(plan->shape, plan->dim) > 2 && plan->extent > LONGEST_ABREAST;
 }
 
 static Instr *along_memory(Builder *b, const SortPlan *plan, Instr *lines) {

@@ -70,12 +70,6 @@ Nest *nest_turned_reader(const RowsTiling *t, const Nest *nest);
 /* A short loop whose steps lie nearby, or read the same elements, is unrolled whole so that they share. */
 bool axis_is_short(const Nest *nest, const SweepAxis *axis);
 
-static inline int64_t power_of_two_above(int64_t n) {
-    int64_t power = 1;
-    while (power < n) power *= 2;
-    return power;
-}
-
 /* Shrinks the tile until the stages in scratch take at most `bytes`, and sets each loop's span. */
 void settle_tile(RowsTiling *t, int64_t bytes);
 

@@ -4,8 +4,6 @@
 
 #include "ir/layout/storage.h"
 
-enum { SECTOR_BYTES = 32 };
-
 /* One read of a sweep, as a function of the position. */
 typedef struct Load {
     IndexPool *pool;

@@ -27,8 +27,7 @@ static void stage_if_large(const Target *target, ScatterPlan *plan, int64_t most
 /* A core's prefetchers pull in the lines around a row, so an owner takes a page of rows at a time. */
 static void set_group(Instr *fusion, const ScatterPlan *plan) {
     enum { PAGE_BYTES = 4096, MIN_ROUNDS = 16 };
-    int64_t row_bytes =
-        dims_size(plan->operand, ~(dim_bit(plan->owned + 1) - 1)) * type_bytes(plan->operand->type);
+    int64_t row_bytes = dims_size_after(plan->operand, plan->owned) * type_bytes(plan->operand->type);
     int64_t group = 1, most = plan->operand->dims[plan->owned] / plan->owners / MIN_ROUNDS;
     while (2 * group * row_bytes <= PAGE_BYTES && 2 * group <= most) group *= 2;
     if (group > 1) attr_set_int(fusion, ATTR_GROUP, group);
@@ -65,8 +64,7 @@ Status tile_scatter(PassContext *context, Instr *fusion) {
     int64_t tiles = batches * (plan.column < 0 ? 1 : ceil_div(width, columns)), owners = 1;
     int64_t wanted = target->processors * (int64_t)(target->gpu ? WARPS_PER_PROCESSOR : 2);
     /* Two cores that write to one cache line slow each other down. */
-    bool apart =
-        plan.owned >= 0 && dims_size(plan.operand, ~(dim_bit(plan.owned + 1) - 1)) * bytes >= SEPARATE_BYTES;
+    bool apart = plan.owned >= 0 && dims_size_after(plan.operand, plan.owned) * bytes >= SEPARATE_BYTES;
     int64_t most = target->gpu ? work / batches / 64 : apart ? work / batches / indices / 16 : 1;
     while (2 * owners <= min64(most, dims_size(plan.operand, dim_bit(plan.owned))) &&
            2 * owners * tiles <= wanted)

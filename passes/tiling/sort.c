@@ -8,7 +8,6 @@ enum {
     RECORDS_PER_THREAD = 8,
     MOVED_PER_THREAD = 16, /* by a distribute */
     GROUP_LENGTH = 64,     /* the least that is worth a thread of its own in a selection */
-    SECTOR_BYTES = 32,
 };
 
 static int threads_for(const Target *target, int64_t elements, int64_t each) {
@@ -36,8 +35,8 @@ static bool choose_selection(const Target *target, SortPlan *plan) {
  * two of merging. */
 static void choose_for_gpu(const Target *target, SortPlan *plan) {
     const int64_t most_records = 4096 * sizeof(int64_t) / type_bytes(plan->record);
-    int64_t pitch = (int64_t)1 << (63 - __builtin_clzll(2 * (uint64_t)plan->stretch - 1));
-    int64_t side_by_side = dims_size(plan->shape, ~(dim_bit(plan->dim + 1) - 1));
+    int64_t pitch = power_of_two_above(plan->stretch);
+    int64_t side_by_side = dims_size_after(plan->shape, plan->dim);
     int64_t abreast = min64(side_by_side, SECTOR_BYTES / type_bytes(plan->shape->type));
     int64_t lines = pitch < RADIX ? THREADS * RECORDS_PER_THREAD / 2 / pitch : 1;
     if (abreast * pitch <= most_records) lines = max64(lines, abreast);

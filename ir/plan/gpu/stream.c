@@ -2,7 +2,7 @@
 
 /* A tile holds whole rows of q, k and v, and a thread its share of 16 rows of sums. */
 enum { MAX_TILE = 1024, MAX_ROW_BYTES = 512 };
-enum { MANY_KEYS = 128, SECTOR_BYTES = 32, COMBINING_THREADS = 256 };
+enum { MANY_KEYS = 128, COMBINING_THREADS = 256 };
 
 static Read read_q(const Mapper *mapper, const void *stream, const Index *b, const Index *query,
                    const Index *d) {
