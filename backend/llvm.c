@@ -154,7 +154,6 @@ static Status generate(Unit *unit, bool as_text, Arena *arena, CodeUnit *code) {
 Status unit_compile(Unit *unit, const Target *target, CodeForm form, Arena *arena, CodeUnit *code) {
     TRY(verify(unit));
     TRY(optimize(unit));
-
     TRY(library_link(unit->module)); /* which is optimized already */
     if (target->gpu) prepare_for_nvptx(unit);
     if (form == CODE_LLVM) {

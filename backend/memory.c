@@ -332,8 +332,7 @@ static Value extract_bits(Emitter *e, Value words, int word_bits, const Index *p
     return LLVMBuildIntCast2(e->builder, low, integer_type(e, 8, lanes), false, "");
 }
 
-/* A GPU has no vector shifts, so it spreads the eight 4-bit elements of each word over two, four at a time.
- */
+/* A GPU has no vector shifts, so it spreads each word's eight 4-bit elements over two, four at a time. */
 static Value spread_nibbles(Emitter *e, Value words, Type type) {
     int count = value_lanes(words);
     Value *parts = NEW_ARRAY(e->arena, Value, 2 * count), *part = parts;
