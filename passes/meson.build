@@ -1,5 +1,6 @@
 passes_sources = files(
   'align_contractions.c',
+  'carry_riders.c',
   'chain_products.c',
   'cost.c',
   'expand/bits.c',

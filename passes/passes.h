@@ -18,6 +18,7 @@ extern const Pass split_contractions_pass;
 extern const Pass fuse_pass;
 extern const Pass assign_layouts_pass;
 extern const Pass tile_pass;
+extern const Pass carry_riders_pass;
 extern const Pass schedule_pass;
 extern const Pass insert_copies_pass;
 extern const Pass recompute_pass;

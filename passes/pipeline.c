@@ -25,6 +25,7 @@ static const Pass *const pipeline[] = {
     &fuse_pass,               /* decides what is stored */
     &assign_layouts_pass,     /* after fusion, since only stored values need one */
     &tile_pass,               /* needs to know which way memory runs */
+    &carry_riders_pass,       /* once it is known which kernels have several tiles */
     &schedule_pass,           /* which copies are needed depends on the order */
     &insert_copies_pass,      /* after tiling, which decides what a kernel may overwrite */
     &recompute_pass,          /* copies take memory too */

@@ -307,6 +307,14 @@ static void emit_round(RowsEmitter *r, const Index *round) {
     emit_sweeps(r, tile);
 }
 
+static void emit_riders(Emitter *e) {
+    for (int result = 0; result < fusion_result_count(e->fusion); result++) {
+        if (!fusion_is_rider(e->fusion, result)) continue;
+        const Index *first = index_below(e->pool, index_add(e->pool, e->tile, e->thread), 1);
+        emit_result(e, result, NULL, first, emit_element(e, fusion_result(e->fusion, result), NULL, NULL));
+    }
+}
+
 void emit_rows(Emitter *e) {
     RowsEmitter *r = NEW(e->arena, RowsEmitter);
     r->e = e;
@@ -315,6 +323,7 @@ void emit_rows(Emitter *e) {
     const Index *zero = index_constant(e->pool, 0);
     const Index *later = index_sub(e->pool, index_constant(e->pool, r->plan.tiles - 1), e->tile);
     excerpts_fetch(r, e->tile, zero);
+    emit_riders(e);
     Loop rounds =
         loop_begin(e, zero, index_offset(e->pool, index_div(e->pool, later, r->plan.launch.tiles), 1));
     emit_round(r, rounds.counter);

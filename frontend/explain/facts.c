@@ -232,7 +232,7 @@ static Status put_kernel(Gatherer *g, json_t *kernel, int time) {
                  reason ? reason
                  : op_is_collective(instr->op)
                      ? "the program asks for it"
-                     : arena_printf(g->arena, "a %s leaves its results in memory", op_name(instr->op)));
+                     : arena_printf(g->arena, "%s leaves its results in memory", op_name(instr->op)));
     if (instr->op == OP_FUSION) put_rewriting(g, kernel, instr);
     put_origin(g, kernel, instr);
     json_t *reads = json_put(kernel, "reads", json_array());

@@ -85,6 +85,8 @@ static void walk(Timeline *t, const Computation *computation, Event context) {
         }
         context.instr = instr;
         PUSH(t->arena, t->events, context);
+        if (instr->op == OP_ALLOCATE)
+            t->events.at[t->events.count - 1].launches = 0; /* it only begins a life */
         for (int i = 0; i < instr->operand_count; i++) keep_alive(t, instr->operands[i]);
         define(t, instr, t->events.count - 1);
     }

@@ -124,6 +124,11 @@ static bool is_stage(void *context, const Instr *instr) {
 static void walk_rows(Walker *walker, const Instr *fusion) {
     int count = fusion_result_count(fusion);
     walker->stop = is_stage;
+    for (int r = 0; r < count; r++) {
+        if (!fusion_is_rider(fusion, r)) continue;
+        walk_element(walker, fusion_result(fusion, r), NULL, NULL);
+        record(walker, (Access){fusion_result(fusion, r), -1, r, NULL, or_always(walker, NULL)});
+    }
     FOR_EACH_INSTR (stage, fusion_body(fusion)) {
         if (!attr_find(stage, ATTR_ROWS)) continue;
         bool in_place = false;

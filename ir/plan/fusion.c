@@ -56,6 +56,10 @@ bool fusion_is_workspace(const Instr *fusion, int result) {
     return attr_is(fusion_result(fusion, result), ATTR_PLACE, "workspace");
 }
 
+bool fusion_is_rider(const Instr *fusion, int result) {
+    return attr_is(fusion_result(fusion, result), ATTR_PLACE, "rider");
+}
+
 int64_t fusion_workspace_bytes(const Instr *fusion) {
     int last = fusion_result_count(fusion) - 1;
     return fusion_is_workspace(fusion, last) ? shape_bytes(shape_leaf(fusion->shape, last)) : 0;

@@ -49,6 +49,8 @@ Instr *fusion_result(const Instr *fusion, int result);     /* in the body */
 int fusion_in_place(const Instr *fusion, int result);      /* the operand, or -1 */
 bool fusion_is_workspace(const Instr *fusion, int result); /* memory for the kernel's own use */
 int64_t fusion_workspace_bytes(const Instr *fusion);       /* of its last result, if that is one; else 0 */
+/* A scalar result of a rows fusion that its first thread computes beforehand, from operands alone. */
+bool fusion_is_rider(const Instr *fusion, int result);
 /* Whether the result is a dynamic-update-slice of which only the update is written. */
 bool fusion_updates_slice(const Instr *fusion, int result);
 

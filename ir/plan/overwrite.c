@@ -36,6 +36,14 @@ static Coord point_of(Pairs *p, const Stage *stage) {
     return index_unflatten(p->pool, stage->domain->rank, stage->domain->dims, *position);
 }
 
+/* A rider is out of step with every tile: it overwrites nothing, and nothing overwrites what it reads. */
+static void keep_apart(Pairs *p, int rider) {
+    Walker *walker = walker_create(p->pool);
+    walk_element(walker, fusion_result(p->fusion, rider), NULL, NULL);
+    forbid_result(p, rider);
+    for (int result = 0; result < p->result_count; result++) forbid_other_reads(p, walker, result, NULL);
+}
+
 static bool judge_rows(Pairs *p) {
     RowsPlan plan;
     Status status = rows_read(p->pool, NULL, p->fusion, &plan);
@@ -52,6 +60,10 @@ static bool judge_rows(Pairs *p) {
                    point_of(p, plan.stages.at[s]));
     }
     for (int result = 0; result < p->result_count; result++) {
+        if (fusion_is_rider(p->fusion, result)) {
+            keep_apart(p, result);
+            continue;
+        }
         const Stage *writer = plan.stage_of[fusion_result(p->fusion, result)->id];
         const Index *written = NULL;
         if (writer->in_place)

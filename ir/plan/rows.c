@@ -21,9 +21,24 @@ static Stage *add_stage(IndexPool *pool, RowsPlan *plan, Instr *instr) {
     return stage;
 }
 
-static Status find_results(RowsPlan *plan) {
+static Status check_rider(IndexPool *pool, RowsPlan *plan, Instr *rider) {
+    bool valid = !shape_is_tuple(rider->shape) && !rider->shape->rank && !is_source(plan, rider);
+    SourceList sources = valid ? stage_sources(pool, rider, false, is_source, plan, NULL) : (SourceList){0};
+    for (int i = 0; i < sources.count; i++)
+        valid &= sources.at[i].value->op == OP_PARAMETER && !sources.at[i].value->shape->rank;
+    return valid ? OK
+                 : input_error(rider->location,
+                               "rider '%s' must be a scalar made of scalar operands, and no stage",
+                               rider->name);
+}
+
+static Status find_results(IndexPool *pool, RowsPlan *plan) {
     for (int r = 0; r < fusion_result_count(plan->fusion); r++) {
-        const Instr *result = fusion_result(plan->fusion, r);
+        Instr *result = fusion_result(plan->fusion, r);
+        if (fusion_is_rider(plan->fusion, r)) {
+            TRY(check_rider(pool, plan, result));
+            continue;
+        }
         Stage *stage = plan->stage_of[result->id];
         int leaf = stage && stage->instr != result ? (int)attr_int(result, ATTR_INDEX, 0) : 0;
         if (!stage || shape_is_tuple(result->shape) || stage->results[leaf] >= 0)
@@ -93,7 +108,7 @@ Status rows_read_stages(IndexPool *pool, const Instr *fusion, RowsPlan *plan) {
             plan->stage_of[instr->id] = plan->stage_of[instr->operands[0]->id];
         }
     }
-    TRY(find_results(plan));
+    TRY(find_results(pool, plan));
     for (int s = 0; s < plan->stages.count; s++) {
         Stage *stage = plan->stages.at[s];
         if (shape_is_tuple(stage->instr->shape) && stage->instr->op != OP_REDUCE)

@@ -34,36 +34,42 @@ void withdraw_from_library(PassContext *context, Instr *fusion) {
     status_destroy(refusal);
 }
 
-void reserve_workspace(Arena *scratch, Instr *fusion, int64_t bytes) {
-    int64_t present = fusion_workspace_bytes(fusion);
-    if (present >= bytes) return;
+void set_last_result(Arena *scratch, Instr *fusion, int count, Instr *result, const Shape *shape) {
     Computation *body = fusion_body(fusion);
-    Arena *arena = body->module->arena;
-    int count = fusion_result_count(fusion) - (present > 0);
     Instr **results = NEW_ARRAY(scratch, Instr *, count + 1);
     const Shape **shapes = NEW_ARRAY(scratch, const Shape *, count + 1);
-    for (int r = 0; r < count; r++) {
-        results[r] = fusion_result(fusion, r);
-        shapes[r] = shape_leaf(fusion->shape, r);
+    for (int r = 0; r <= count; r++) {
+        results[r] = r < count ? fusion_result(fusion, r) : result;
+        shapes[r] = r < count ? shape_leaf(fusion->shape, r) : shape;
     }
-    Builder inside = {body};
-    shapes[count] = shape_with_order(arena, shape_array(arena, TYPE_U64, INTS(ceil_div(bytes, 8))), INTS(0));
-    results[count] = build_splat(&inside, shapes[count], 0);
-    attr_set_text(results[count], ATTR_PLACE, "workspace");
-    body->root = build_tuple(&inside, count + 1, results);
-    computation_remove_dead_code(body);
+    Instr *old = body->root;
+    body->root = build_tuple(&(Builder){body}, count + 1, results);
+    if (old->op == OP_TUPLE) instr_remove(old);
 
     int64_t *in_place = NEW_ARRAY(scratch, int64_t, count + 1);
     for (int r = 0; r <= count; r++) in_place[r] = fusion_in_place(fusion, r);
     if (attr_find(fusion, ATTR_IN_PLACE)) attr_set_ints(fusion, ATTR_IN_PLACE, (Ints){count + 1, in_place});
 
     bool was_array = !shape_is_tuple(fusion->shape);
-    fusion->shape = shape_tuple(arena, count + 1, shapes);
+    fusion->shape = shape_tuple(body->module->arena, count + 1, shapes);
     if (!was_array) return;
     Instr *first =
         instr_create(fusion->parent, fusion->next, fusion->name, OP_GET_TUPLE_ELEMENT, shapes[0], 1, &fusion);
     attr_set_int(first, ATTR_INDEX, 0);
     instr_replace_uses(fusion, first);
+}
+
+void reserve_workspace(Arena *scratch, Instr *fusion, int64_t bytes) {
+    int64_t present = fusion_workspace_bytes(fusion);
+    if (present >= bytes) return;
+    Computation *body = fusion_body(fusion);
+    Arena *arena = body->module->arena;
+    const Shape *shape =
+        shape_with_order(arena, shape_array(arena, TYPE_U64, INTS(ceil_div(bytes, 8))), INTS(0));
+    Instr *workspace = build_splat(&(Builder){body}, shape, 0);
+    attr_set_text(workspace, ATTR_PLACE, "workspace");
+    set_last_result(scratch, fusion, fusion_result_count(fusion) - (present > 0), workspace, shape);
+    computation_remove_dead_code(body);
 }
 
 Status tile_fusion(PassContext *context, Instr *fusion) {

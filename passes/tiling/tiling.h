@@ -18,6 +18,8 @@ MUST_USE Status tile_fusion(PassContext *context, Instr *fusion);
 /* Whether the kind's tiler fills in the rest around a tile that is given. */
 bool tiler_completes(const Target *target, const Instr *fusion);
 void withdraw_from_library(PassContext *context, Instr *fusion); /* if the library cannot run it */
+/* Keeps the first `count` results, and adds an instruction of the body, which is stored with this shape. */
+void set_last_result(Arena *scratch, Instr *fusion, int count, Instr *result, const Shape *shape);
 /* Appends a result that nothing reads, or enlarges it, so that buffer assignment finds room for it. */
 void reserve_workspace(Arena *scratch, Instr *fusion, int64_t bytes);
 
