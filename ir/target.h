@@ -5,6 +5,8 @@
 
 enum { SECTOR_BYTES = 32 }; /* the least that a GPU's load or store moves */
 
+enum { WARP_THREADS = 32 }; /* for code that only a GPU reaches; the rest asks for `warp_size` */
+
 typedef struct Target {
     const char *name;                     /* cpu, sm_80, sm_90 */
     const char *triple, *chip, *features; /* as LLVM spells them; the backend fills in a CPU's */

@@ -55,7 +55,7 @@ static const Index *load_guard(const Stage *stage, const Point *point) {
 }
 
 static void load_point(RowsEmitter *r, const Point *point) {
-    for (int s = 0; s < r->sweep->stages.count && r->e->target->gpu; s++) {
+    for (int s = 0; s < r->sweep->stages.count; s++) {
         const Stage *stage = r->sweep->stages.at[s];
         Instr *instr = stage->instr;
         bool reduces = instr->op == OP_REDUCE;
@@ -71,7 +71,8 @@ void rows_emit_trip(RowsEmitter *r) {
     const Point *points = rows_points(r, false, &count);
     Value *values = NEW_ARRAY(e->arena, Value, count * stage_count);
     Coord *places = NEW_ARRAY(e->arena, Coord, count * stage_count);
-    for (int p = 0; p < count && count > 1; p++) load_point(r, &points[p]);
+    if (e->target->gpu && count > 1)
+        for (int p = 0; p < count; p++) load_point(r, &points[p]);
     for (int p = 0; p < count; p++) {
         r->point = &points[p];
         prefetch_at(r, r->point);

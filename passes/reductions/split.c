@@ -8,6 +8,7 @@
 
 #include "passes/cost.h"
 #include "passes/passes.h"
+#include "passes/rewrite/rewrite.h"
 #include "passes/tiling/gpu.h"
 
 #include <math.h>
@@ -155,8 +156,7 @@ static void split_reduce(PassContext *context, Instr *reduce) {
     for (place = 0; before > 1; place++) before /= result->dims[place];
     for (int d = 0; d <= result->rank; d++) partial[d] = d == place ? parts : result->dims[d - (d > place)];
     for (int k = 0; k < arity; k++)
-        inputs[k] = build_reshape(&b, arity == 1 ? first : build_element(&b, first, k),
-                                  (Ints){result->rank + 1, partial});
+        inputs[k] = build_reshape(&b, build_result(&b, first, k), (Ints){result->rank + 1, partial});
     instr_set_operands(reduce, reduce->operand_count, inputs);
     attr_set_ints(reduce, ATTR_DIMENSIONS, INTS(place));
 }
@@ -182,7 +182,7 @@ static void reduce_strips_last(PassContext *context, Instr *reduce) {
     Instr **inputs =
         arena_copy(context->scratch, reduce->operands, (size_t)reduce->operand_count, sizeof(Instr *));
     Instr *columns = reduce_like(&b, reduce, inputs, (Ints){outer_count, outer});
-    for (int k = 0; k < arity; k++) inputs[k] = arity == 1 ? columns : build_element(&b, columns, k);
+    for (int k = 0; k < arity; k++) inputs[k] = build_result(&b, columns, k);
     instr_set_operands(reduce, reduce->operand_count, inputs);
     attr_set_ints(reduce, ATTR_DIMENSIONS, (Ints){all.count - outer_count, strip});
     split_reduce(context, columns);

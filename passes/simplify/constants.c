@@ -18,6 +18,12 @@ const void *splat_element(const Instr *instr) {
                : NULL;
 }
 
+bool splat_is_real_zero(const Instr *instr) {
+    const void *element = splat_element(instr);
+    return element && !type_is_complex(instr->shape->type) &&
+           element_to_double(instr->shape->type, element) == 0;
+}
+
 bool splat_integer(const Instr *instr, int64_t *value) {
     const void *element = splat_element(instr);
     Type type = instr->shape->type;

@@ -158,11 +158,6 @@ static Instr *first_along(Builder *b, Instr *value, int64_t d, const Shape *shap
     return build_reshape(b, build_slice(b, value, (int)d, 0, 1, 1), shape_dims(shape));
 }
 
-static bool is_zero(const Instr *value) {
-    const void *element = splat_element(value);
-    return element && element_to_double(value->shape->type, element) == 0;
-}
-
 /* sum(select(iota == index, value, 0)) has at most one term, as the gradient of a look-up often does. */
 Instr *sum_of_one_hot(Builder *b, Instr *reduce) {
     Ints dimensions = attr_ints(reduce, ATTR_DIMENSIONS);
@@ -170,8 +165,8 @@ Instr *sum_of_one_hot(Builder *b, Instr *reduce) {
     Instr *hot = is_op(term, OP_NEGATE) ? term->operands[0] : term;
     if (reducer_op(attr_callee(reduce, ATTR_TO_APPLY)) != OP_ADD || dimensions.count != 1 ||
         !is_op(hot, OP_SELECT) || !is_op(hot->operands[0], OP_COMPARE) ||
-        !attr_is(hot->operands[0], ATTR_DIRECTION, "EQ") || type_is_complex(term->shape->type) ||
-        !is_zero(init) || !is_zero(hot->operands[2]))
+        !attr_is(hot->operands[0], ATTR_DIRECTION, "EQ") || !splat_is_real_zero(init) ||
+        !splat_is_real_zero(hot->operands[2]))
         return NULL;
     int64_t d = dimensions.at[0];
     Instr **compared = hot->operands[0]->operands;

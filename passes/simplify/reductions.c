@@ -89,9 +89,7 @@ static Instr *without_window(Builder *b, Instr *instr) {
 static bool reduces_in_parts(const Instr *instr) {
     Op op = reducer_op(attr_callee(instr, ATTR_TO_APPLY));
     if (op != OP_ADD) return op == OP_MAXIMUM || op == OP_MINIMUM;
-    Type type = instr->shape->type;
-    const void *init = splat_element(instr->operands[1]);
-    return init && !type_is_complex(type) && type_bits(type) >= 32 && element_to_double(type, init) == 0;
+    return type_bits(instr->shape->type) >= 32 && splat_is_real_zero(instr->operands[1]);
 }
 
 static Instr *reduce_over(Builder *b, const Instr *instr, Instr *x, const WindowDim *dims) {

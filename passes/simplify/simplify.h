@@ -10,6 +10,7 @@ Rule simplify_element;
 
 /* constants.c */
 const void *splat_element(const Instr *instr); /* of a scalar constant or its broadcast, else NULL */
+bool splat_is_real_zero(const Instr *instr);   /* of either sign */
 bool splat_integer(const Instr *instr, int64_t *value);
 Instr *fold_constant(Builder *b, Instr *instr, int64_t *budget); /* spends elements of the budget */
 bool is_counting_iota(const Instr *instr); /* of integers, and too short to wrap around */

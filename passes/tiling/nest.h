@@ -18,7 +18,7 @@ typedef struct Probe {
 
 typedef LIST(Probe) ProbeList;
 
-enum { SHORT_LOOP = 4, NEARBY = 2048, WARP = 32 };
+enum { SHORT_LOOP = 4, NEARBY = 2048 };
 
 /* In place of a stride: the offset is no multiple of the digit. */
 #define IRREGULAR INT64_MIN

@@ -55,11 +55,12 @@ static double repeats(Load *load) {
 
 /* The sectors of one instruction of a warp; 0 if it has those values in its registers. */
 static int new_sectors(Load *load, int point, int64_t shift) {
-    int64_t key[WARP + 3] = {[WARP] = load->operand, [WARP + 2] = load->first_thread};
+    int64_t key[WARP_THREADS + 3] = {[WARP_THREADS] = load->operand, [WARP_THREADS + 2] = load->first_thread};
     for (int a = 0; a < load->sweep->axis_count; a++) /* what a loop loads is gone when it ends */
-        if (axis_trips(&load->sweep->axes[a]) > 1) key[WARP + 1] = 1 + load->sweep->stages.at[0]->sweep;
+        if (axis_trips(&load->sweep->axes[a]) > 1)
+            key[WARP_THREADS + 1] = 1 + load->sweep->stages.at[0]->sweep;
     int sectors = 0;
-    for (int thread = 0; thread < WARP; thread++) {
+    for (int thread = 0; thread < WARP_THREADS; thread++) {
         key[thread] = address_at(load, position_of(load, thread, point) + shift);
         int first = 0;
         while (floor_div(key[first], SECTOR_BYTES) != floor_div(key[thread], SECTOR_BYTES)) first++;
@@ -89,7 +90,7 @@ static double sectors_of_warp(Load *load) {
 
 double *requested_bytes(IndexPool *pool, const RowsPlan *plan) {
     double *requested = NEW_ARRAY(index_pool_arena(pool), double, plan->fusion->operand_count);
-    double warps = (double)plan->tiles * plan->launch.threads / WARP;
+    double warps = (double)plan->tiles * plan->launch.threads / WARP_THREADS;
     Table seen = {index_pool_arena(pool)};
     for (int w = 0; w < plan->sweeps.count; w++) {
         const Sweep *sweep = plan->sweeps.at[w];
@@ -108,7 +109,7 @@ double *requested_bytes(IndexPool *pool, const RowsPlan *plan) {
                          layout_offset(pool, shape, read->at),
                          read->guard};
             double first = sectors_of_warp(&load);
-            load.first_thread = plan->launch.threads - WARP;
+            load.first_thread = plan->launch.threads - WARP_THREADS;
             double last = load.first_thread ? sectors_of_warp(&load) : first;
             requested[read->operand] += (first + last) / 2 * warps * SECTOR_BYTES;
         }

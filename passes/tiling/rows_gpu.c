@@ -61,7 +61,7 @@ static int widest_vector(const RowsTiling *t, const Nest *nest) {
                                : probe_is_vector(nest, probe, width) || is_interleaved(t, nest, probe, width);
             balance += wide ? probe->bytes : -probe->bytes;
         }
-        if (balance > 0 && nest->elements / width >= WARP) return width;
+        if (balance > 0 && nest->elements / width >= WARP_THREADS) return width;
     }
     return 1;
 }
@@ -69,9 +69,9 @@ static int widest_vector(const RowsTiling *t, const Nest *nest) {
 /* Vectors that a thread should have in flight from each array. */
 static int64_t depth(const Nest *nest, int vector) {
     if (nest->range_width) /* only as many as are joined in one loop */
-        return nest->range_width % ((int64_t)WARP * vector)
+        return nest->range_width % ((int64_t)WARP_THREADS * vector)
                    ? 1
-                   : gcd64(MOST_JOINED, nest->range_width / WARP / vector);
+                   : gcd64(MOST_JOINED, nest->range_width / WARP_THREADS / vector);
     int bytes = 0;
     for (const Probe *probe = nest->probes.at; probe < nest->probes.at + nest->probes.count; probe++) {
         const Probe *first = nest->probes.at;
@@ -105,7 +105,7 @@ static int64_t row_count(const RowsTiling *t) {
 static int64_t vectors_along(const RowsTiling *t, int vector, int64_t room) {
     int64_t extent = t->main->sweep.axes[t->main->sweep.lanes].extent;
     int64_t least =
-        max64(min64(WARP, LINE_BYTES / (vector * widest_element(t))), room / (row_count(t) / extent));
+        max64(min64(WARP_THREADS, LINE_BYTES / (vector * widest_element(t))), room / (row_count(t) / extent));
     return threads_along(ceil_div(extent, vector), room, least);
 }
 
@@ -135,7 +135,7 @@ static int64_t tile_along_rows(RowsTiling *t, int vector) {
     int64_t held = max64(1, min64(HELD_ELEMENTS / vector, 2 * depth(t->main, vector)));
     int64_t team = passes > 1 ? power_of_two_above(ceil_div(vectors, held)) : 1;
     team = min64(team, target->max_threads / 2);
-    team = max64(team, min64(WARP, power_of_two_above(vectors)));
+    team = max64(team, min64(WARP_THREADS, power_of_two_above(vectors)));
     int64_t to_fill = (int64_t)target->processors * (passes > 1 ? 512 : 2048);
     while (team < target->max_threads && team < vectors && team * row_count(t) < to_fill) team *= 2;
     /* Of short rows it takes several, to have as many loads in flight. */
@@ -174,7 +174,8 @@ static bool tile_for_reuse(RowsTiling *t, int vector) {
     const SweepAxis *lanes = &nest->sweep.axes[nest->sweep.lanes];
     int64_t steps = 1, along = vectors_along(t, vector, BLOCK);
     const SweepAxis *rows = reuse_axis(nest, &steps);
-    if (!rows || nest->range_width || nest_columns(nest) > 1 || lanes->extent % vector || along < WARP / 4)
+    if (!rows || nest->range_width || nest_columns(nest) > 1 || lanes->extent % vector ||
+        along < WARP_THREADS / 4)
         return false;
     steps = min64(max64(steps, depth(nest, vector)), MOST_STEPS);
     while (steps > 1 && (nest->work * (double)(vector * steps) > UNROLLED_WORK ||
@@ -194,7 +195,7 @@ static int64_t tile_across_rows(RowsTiling *t, int vector) {
     int64_t columns = nest_columns(t->main), vectors = row_count(t) / vector,
             enough = 2 * (int64_t)t->target->processors;
     int64_t block = columns > 1 ? 2 * BLOCK : BLOCK, room = block * depth(t->main, vector);
-    if (columns > 1) room = max64(WARP, block / power_of_two_above(ceil_div(columns, 8)));
+    if (columns > 1) room = max64(WARP_THREADS, block / power_of_two_above(ceil_div(columns, 8)));
     while (room > (columns > 1 ? 8 : block) && vectors < room * enough * (columns > 1 ? 1 : 4)) room /= 2;
     int64_t along = vectors_along(t, vector, room);
     t->tile[lanes->row] = along * vector;
@@ -221,7 +222,7 @@ static int64_t tile_turned(RowsTiling *t, Nest *writer, Nest *reader) {
              area *= 2)
             t->tile[row] *= 2;
     }
-    return min64(2 * BLOCK, max64(WARP, area / (vector * vector)));
+    return min64(2 * BLOCK, max64(WARP_THREADS, area / (vector * vector)));
 }
 
 static void give_threads(SweepAxis *axis, int64_t most, int64_t *threads) {
@@ -234,11 +235,11 @@ static void give_threads(SweepAxis *axis, int64_t most, int64_t *threads) {
  * only as many as are busy, and of a reduction only a warp if other loops have work that needs no barrier. */
 static void share_threads(Sweep *sweep, int64_t threads) {
     SweepAxis *lanes = &sweep->axes[sweep->lanes], *end = sweep->axes + sweep->axis_count;
-    int64_t busy = threads_along(axis_trips(lanes), threads, WARP);
+    int64_t busy = threads_along(axis_trips(lanes), threads, WARP_THREADS);
     if (lanes->row >= 0) give_threads(lanes, busy, &threads);
     for (SweepAxis *axis = end; axis-- > sweep->axes;)
         if (axis->row >= 0 && axis != lanes) give_threads(axis, threads, &threads);
-    if (lanes->reduced) give_threads(lanes, WARP, &threads);
+    if (lanes->reduced) give_threads(lanes, WARP_THREADS, &threads);
     for (SweepAxis *axis = end; axis-- > sweep->axes && lanes->reduced;)
         if (!axis->reduced) give_threads(axis, threads_along(axis_trips(axis), threads, 1), &threads);
     give_threads(lanes, busy / lanes->threads, &threads);
@@ -286,7 +287,7 @@ static void join_steps(Nest *nest, int64_t threads) {
     for (const SweepAxis *axis = nest->sweep.axes; axis < nest->sweep.axes + nest->sweep.axis_count; axis++)
         in_tile *= axis == lanes ? 1 : axis->span;
     lanes->unroll =
-        (int)gcd64(depth(nest, lanes->vector), max64(1, min64(vectors / WARP, in_tile / threads)));
+        (int)gcd64(depth(nest, lanes->vector), max64(1, min64(vectors / WARP_THREADS, in_tile / threads)));
 }
 
 static void size_nest(RowsTiling *t, Nest *nest, int64_t threads) {
@@ -328,7 +329,7 @@ void size_for_gpu(RowsTiling *t) {
                       : lanes->row < 0                     ? tile_along_rows(t, lanes->vector)
                       : tile_for_reuse(t, lanes->vector)   ? BLOCK
                                                            : tile_across_rows(t, lanes->vector);
-    if (t->main->elements <= WARP) threads = WARP;
+    if (t->main->elements <= WARP_THREADS) threads = WARP_THREADS;
     settle_tile(t, t->target->scratch_bytes / 4);
     for (int n = 0; n < t->nests.count; n++) size_nest(t, t->nests.at[n], threads);
 }

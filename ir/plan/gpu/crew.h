@@ -14,7 +14,6 @@ typedef enum Engine { ENGINE_FMA, ENGINE_MMA, ENGINE_WGMMA, ENGINE_COUNT } Engin
 
 /* Whatever the engine, a warp holds its sums in blocks of 16 by 8, as mma.sync does. */
 enum {
-    WARP_THREADS = 32,
     GROUP_WARPS = 4,
     BLOCK_ROWS = 16,
     BLOCK_COLUMNS = 8,

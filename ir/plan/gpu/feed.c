@@ -5,7 +5,7 @@
 #include "ir/plan/access.h"
 #include "ir/plan/source.h"
 
-enum { SMALLEST_ASYNC_BYTES = 4, WARP_SIZE = 32 };
+enum { SMALLEST_ASYNC_BYTES = 4 };
 
 const char *copy_name(Copy copy) {
     static const char *const names[COPY_COUNT] = {"compute", "async", "tma", "im2col"};
@@ -192,7 +192,8 @@ Drain drain_plan(Arena *arena, const Matrix *result, Type sum, int warp_columns)
     Type type = result->instr->shape->type;
     Drain drain = {.type = type_bytes(type) > 1 ? type : sum, .across = result_runs_along_m(arena, result)};
     drain.columns = (int)gcd64(warp_columns, PANEL_BYTES / type_bytes(drain.type));
-    drain.vector = (int)min64(CHUNK_BYTES / type_bytes(drain.type), DRAIN_ROWS * drain.columns / WARP_SIZE);
+    drain.vector =
+        (int)min64(CHUNK_BYTES / type_bytes(drain.type), DRAIN_ROWS * drain.columns / WARP_THREADS);
     /* Without alignment, single elements of neighbouring threads make the longest runs. */
     for (; drain.vector > 1; drain.vector /= 2) {
         const Index *m = any_vector_of(pool, result->free, drain.across ? drain.vector : 1), *guard;
